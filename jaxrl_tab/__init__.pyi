@@ -1,0 +1,1 @@
+from .mdp import MDP as MDP

@@ -1,0 +1,100 @@
+"""What an agent is: a frozen pytree of parameters, with the methods of one of two protocols."""
+
+import abc
+import dataclasses
+import math
+from collections.abc import Sequence
+from typing import Any, ClassVar, Self, dataclass_transform
+
+import jax
+from jaxtyping import Array, Int
+
+from jaxrl_tab import checks
+from jaxrl_tab.agents.messages import Observation, Plan, Task, Transition
+from jaxrl_tab.agents.statistics import Statistics
+
+
+def parameter(default: float | None, low: float = 0, high: float = math.inf, *, ends: str = "[]") -> Any:
+    """Declare a numeric parameter and its valid interval. A default of `None` makes it optional."""
+    return dataclasses.field(default=default, metadata={"interval": (low, high, ends)})
+
+
+def option(default: str, *others: str) -> Any:
+    """Declare a parameter that names one of several variants. Changing it compiles again."""
+    return dataclasses.field(default=default, metadata={"options": (default, *others)})
+
+
+@dataclass_transform(frozen_default=True, kw_only_default=True, field_specifiers=(parameter, option))
+class Agent(abc.ABC):
+    """Annotated attributes of a subclass become its keyword parameters.
+
+    Numbers and arrays are traced, so sweeping them compiles nothing again. Strings and booleans are static.
+    """
+
+    settings: ClassVar[tuple[str, ...]] = ("average",)
+    """Where the agent can run: "average", "episodic", or both."""
+    is_told_solution: ClassVar[bool] = False
+    """Whether `Task.optimal_policy` is filled in. For reference agents only."""
+
+    def __init_subclass__(cls) -> None:
+        dataclasses.dataclass(frozen=True, kw_only=True)(cls)
+        jax.tree_util.register_pytree_node(cls, cls._flatten, cls._unflatten)
+
+    def __post_init__(self) -> None:
+        for field in dataclasses.fields(self):  # type: ignore[arg-type]
+            value, name = getattr(self, field.name), f"{type(self).__name__}'s {field.name}"
+            if "options" in field.metadata:
+                checks.choice(name, value, field.metadata["options"])
+            elif isinstance(field.default, bool) and not isinstance(value, bool):
+                raise ValueError(f"{name} must be true or false, not {value!r}")
+            elif "interval" in field.metadata and not (value is None and field.default is None):
+                low, high, ends = field.metadata["interval"]
+                checks.number(name, value, low, high, ends=ends)
+
+    def init(self, task: Task) -> Any:
+        """The state at the start of a run: any pytree, whose shapes and dtypes never change."""
+        return ()
+
+    def report(self, state: Any) -> dict[str, Array]:
+        """Numbers to record at each checkpoint."""
+        return {}
+
+    def _flatten(self) -> tuple[list[Any], tuple[Any, ...]]:
+        fixed = {name: value for name, value in vars(self).items() if isinstance(value, str | bool)}
+        traced = {name: value for name, value in vars(self).items() if name not in fixed}
+        return list(traced.values()), (tuple(traced), tuple(fixed.items()))
+
+    @classmethod
+    def _unflatten(cls, layout: tuple[Any, ...], leaves: Sequence[Any]) -> Self:
+        agent = object.__new__(cls)  # JAX passes placeholders, which must not be validated.
+        vars(agent).update(zip(layout[0], leaves, strict=True))
+        vars(agent).update(layout[1])
+        return agent
+
+
+class PhasedAgent(Agent):
+    """An agent that keeps one plan for many steps. It plans; the simulator walks."""
+
+    @abc.abstractmethod
+    def plan(self, state: Any, statistics: Statistics, key: Array) -> tuple[Any, Plan]:
+        """The new state, and the plan for the next phase."""
+
+
+class StepAgent(Agent):
+    """An agent that may change at every step."""
+
+    @abc.abstractmethod
+    def act(self, state: Any, now: Observation, key: Array) -> Int[Array, ""]:
+        """The action to play."""
+
+    @abc.abstractmethod
+    def update(self, state: Any, step: Transition) -> Any:
+        """The state after a transition."""
+
+    @abc.abstractmethod
+    def policy(self, state: Any, task: Task) -> Array:
+        """The policy learned so far, in any form that `Plan.policy` takes."""
+
+    def failures(self, state: Any) -> Any:
+        """How often a planner inside the agent has failed to converge."""
+        return 0

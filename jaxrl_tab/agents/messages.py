@@ -1,0 +1,76 @@
+"""The plain data that passes between an agent and the simulator."""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import jax
+from jaxtyping import Array, Bool, Float, Int
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Task:
+    """All that an agent knows before it starts."""
+
+    allowed: Bool[Array, "S A"]
+    reward_range: Float[Array, " 2"]
+    """In the user's units. The rewards that agents observe are already mapped from it to [0, 1]."""
+    steps: Int[Array, ""]
+    """The length of the whole run; episodes times horizon if it is episodic."""
+    horizon: int | None = dataclasses.field(metadata={"static": True})
+    """`None` in the average-reward setting."""
+    optimal_policy: Array | None = None
+    """Only for agents that set `is_told_solution`."""
+
+    @property
+    def n_states(self) -> int:
+        return self.allowed.shape[-2]
+
+    @property
+    def n_actions(self) -> int:
+        return self.allowed.shape[-1]
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Plan:
+    """A policy, and the limits at which the agent is asked for the next one."""
+
+    policy: Array
+    """Integer actions (S,) or probabilities (S, A). An episodic policy may have a first axis of H steps."""
+    budget: Any = None
+    """How often each pair may be played, (S, A) and at least 1. The phase ends when a pair whose budget is
+    spent is about to be played; if episodic, after the episode that spends a budget."""
+    duration: Any = None
+    """The most steps that the phase may last, or episodes if episodic; at least 1."""
+    least_tried: Bool[Array, " S"] | None = None
+    """Episodic only: states in which the action played least so far overrides the policy."""
+    converged: Any = True
+    """Whether the planner behind this plan converged. Failures are counted and reported."""
+    info: Any = None
+    """An `OptimisticSolution`, for the record of phases."""
+    stop_when_spent: bool = dataclasses.field(default=False, metadata={"static": True})
+    """End the phase as soon as a budget is spent, without waiting for the pair to come up again."""
+
+
+class Observation(NamedTuple):
+    """Where a step agent stands."""
+
+    task: Task
+    state: Int[Array, ""]
+    step: Int[Array, ""]
+    """The step within the episode, from 0. Always 0 in the average-reward setting."""
+    time: Int[Array, ""]
+    """The step within the run, from 1."""
+
+
+class Transition(NamedTuple):
+    """What a step agent learns from."""
+
+    task: Task
+    state: Int[Array, ""]
+    step: Int[Array, ""]
+    action: Int[Array, ""]
+    reward: Float[Array, ""]
+    """Mapped to [0, 1]."""
+    next_state: Int[Array, ""]

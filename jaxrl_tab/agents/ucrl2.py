@@ -1,0 +1,43 @@
+"""UCRL2 (Jaksch, Ortner and Auer 2010)."""
+
+import dataclasses
+from typing import Any
+
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from jaxrl_tab.agents.base import PhasedAgent, option, parameter
+from jaxrl_tab.agents.messages import Plan
+from jaxrl_tab.agents.optimism import optimistic_plan
+from jaxrl_tab.agents.statistics import Statistics
+from jaxrl_tab.confidence import l1_ball, radii
+
+
+class UCRL2(PhasedAgent):
+    """Optimism over L1 balls, with phases that end when a pair's visits double."""
+
+    delta: float = parameter(0.05, 0, 1, ends="()")
+    """The chance that the confidence sets fail."""
+    scale: float = parameter(1.0)
+    """Multiplies both radii."""
+    radii: str = option("hoeffding", "laplace")
+    """The paper's radii, or the tighter ones of the Laplace method."""
+    phase_rule: str = option("paper", "lecture")
+    """The paper ends a phase when a doubled pair is about to be played again; the lecture, at once."""
+    clip_rewards: bool = True
+    """Whether optimistic rewards stop at the top of the range. The lecture does not clip."""
+
+    def confidence_radii(self, statistics: Statistics) -> tuple[Array, Array]:
+        """Each pair's reward radius and L1 radius."""
+        n, shape = statistics.n, statistics.task.allowed.shape
+        if self.radii == "laplace":
+            r_radius, p_radius = radii.laplace(n, *shape, self.delta)
+        else:
+            r_radius, p_radius = radii.ucrl2(n, statistics.time, *shape, self.delta)
+        return self.scale * r_radius, self.scale * p_radius
+
+    def plan(self, state: Any, statistics: Statistics, key: Array) -> tuple[Any, Plan]:
+        r_radius, p_radius = self.confidence_radii(statistics)
+        rewards = jnp.minimum(statistics.r_hat + r_radius, 1 if self.clip_rewards else jnp.inf)
+        plan = optimistic_plan(statistics, rewards, l1_ball(statistics.rows, p_radius))
+        return state, dataclasses.replace(plan, stop_when_spent=self.phase_rule == "lecture")

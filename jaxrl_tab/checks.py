@@ -1,0 +1,90 @@
+"""Checks on users' arguments, and the limits that they enforce.
+
+A traced value cannot be inspected, so the checks on values let it through.
+"""
+
+import difflib
+import math
+import numbers
+from collections.abc import Collection
+from typing import Any
+
+import jax
+import numpy as np
+
+MAX_STEPS = 2_000_000_000  # Counts are 32-bit integers.
+MAX_TABLE_ENTRIES = 2**28
+MAX_HORIZON = 1_000_000
+MAX_SEED = 2**63 - 1
+MAX_RUNS = 10_000_000
+MAX_CHECKPOINTS = 100_000
+MAX_REWARD = 1e30  # Sums of rewards must stay finite in float32.
+
+
+def is_traced(*trees: Any) -> bool:
+    """Whether any leaf is a tracer, so that its value is unknown."""
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
+
+
+def count(name: str, value: Any, low: int = 1, high: int = MAX_STEPS) -> int:
+    """Return `value` as an int in [low, high]. A whole float such as 1e6 is accepted."""
+    if is_traced(value):
+        raise ValueError(f"{name} fixes the shape of a computation, so it cannot be traced; make it static")
+    if isinstance(value, np.ndarray | jax.Array) and value.ndim == 0:
+        value = value.item()
+    is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
+    if not (is_number and low <= value <= high and value == int(value)):
+        raise ValueError(f"{name} must be a whole number from {low:,} to {high:,}, not {value!r}")
+    return int(value)
+
+
+def number(
+    name: str, value: Any, low: float = -math.inf, high: float = math.inf, *, ends: str = "[]"
+) -> None:
+    """Check that `value` holds only finite numbers in an interval, whose `ends` are such as "(]"."""
+    if is_traced(value):
+        return
+    array = np.asarray(value)
+    if array.dtype.kind in "iuf":
+        above = array > low if ends[0] == "(" else array >= low
+        below = array < high if ends[1] == ")" else array <= high
+        valid = above & below & np.isfinite(array)
+        if valid.all():
+            return
+        place = tuple(int(i) for i in np.argwhere(~valid)[0])
+        name, value = name + (str(list(place)) if place else ""), array[place].item()
+    opening, closing = "(" if low == -math.inf else ends[0], ")" if high == math.inf else ends[1]
+    raise ValueError(f"{name} must be a finite number in {opening}{low:g}, {high:g}{closing}, not {value!r}")
+
+
+def scalar(
+    name: str, value: Any, low: float = -math.inf, high: float = math.inf, *, ends: str = "[]"
+) -> None:
+    """As `number`, for a single number."""
+    if np.ndim(value):
+        raise ValueError(f"{name} must be one number, not of shape {np.shape(value)}; use jax.vmap for many")
+    number(name, value, low, high, ends=ends)
+
+
+def shape(name: str, value: Any, *expected: tuple[int, ...]) -> None:
+    """Check that `value` has one of the expected shapes."""
+    if np.shape(value) not in expected:
+        options = " or ".join(str(option) for option in dict.fromkeys(expected))
+        raise ValueError(f"{name} must have shape {options}, not {np.shape(value)}")
+
+
+def choice(name: str, value: Any, options: Collection[str]) -> None:
+    """Check that `value` is one of `options`, and suggest the nearest if it is not."""
+    if isinstance(value, str) and value in options:
+        return
+    nearest = difflib.get_close_matches(str(value).lower(), list(options), n=1)
+    hint = f" (did you mean {nearest[0]!r}?)" if nearest else ""
+    listed = ", ".join(list(options)[:40]) + (", ..." if len(options) > 40 else "")
+    raise ValueError(f"unknown {name} {value!r}{hint}; valid: {listed or 'none'}")
+
+
+def table(what: str, *sizes: int) -> None:
+    """Refuse an array past the limit, before it is allocated."""
+    if math.prod(sizes) > MAX_TABLE_ENTRIES:
+        product = " x ".join(f"{size:,}" for size in sizes)
+        raise ValueError(f"{what} would hold {product} entries; the limit is {MAX_TABLE_ENTRIES:,}")

@@ -1,0 +1,189 @@
+"""The `MDP` pytree."""
+
+import dataclasses
+from collections.abc import Iterable, Mapping
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int
+
+from jaxrl_tab import checks
+from jaxrl_tab.mdp import building, inputs
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class MDP:
+    """A finite Markov decision process, as a frozen pytree of arrays.
+
+    Each state-action pair has K outcomes: a next state, its probability and its mean reward. Build models
+    with the `from_*` methods, which validate; the bare constructor does not.
+    """
+
+    next_states: Int[Array, "S A K"] | None
+    """Where each outcome leads. `None` in a dense model, whose outcome k is state k."""
+    probabilities: Float[Array, "S A K"]
+    """The chance of each outcome. Zero marks padding."""
+    rewards: Float[Array, "S A #K"]
+    """Mean rewards. The last axis has length 1 if they depend on the pair alone."""
+    allowed: Bool[Array, "S A"]
+    """Which actions each state offers."""
+    initial: Float[Array, " S"]
+    """The distribution of the first state."""
+    reward_range: Float[Array, " 2"]
+    """The bounds on rewards that learners are told."""
+    reward_noise: str = dataclasses.field(default="none", metadata={"static": True})
+    """"none", or "bernoulli", which pays the two ends of the range with the stated mean."""
+    state_names: tuple[str, ...] | None = dataclasses.field(default=None, metadata={"static": True})
+    action_names: tuple[str, ...] | None = dataclasses.field(default=None, metadata={"static": True})
+
+    @classmethod
+    def from_arrays(
+        cls, transitions: Any, rewards: Any, *, layout: str | None = None, allowed: Any = None, **options: Any
+    ) -> Self:
+        """Build and validate a model from arrays, nested lists or a list of SciPy sparse matrices.
+
+        Traced arrays (under `jit`, `vmap` or `grad`) are checked for shape only, rescaled, and kept dense.
+
+        Args:
+            transitions: (S, A, S) probabilities, or (S, S) for a chain with one action.
+            rewards: Mean rewards per state (S,), per pair (S, A), or per transition, laid out as
+                `transitions` is.
+            layout: "sas", or "ass" for (A, S, S). The default is "sas", but for a list of sparse matrices,
+                which holds one (S, S) matrix per action. It is never guessed from the shape.
+            allowed: (S, A) booleans. The rows of other pairs are ignored.
+            **options: Shared by every constructor. `initial`: a state, a distribution, or a mapping from
+                states to probabilities (default: the first state). `reward_noise`: "none" or "bernoulli".
+                `reward_range`: by default (0, 1) if every reward fits, else their hull. `state_names` and
+                `action_names`. `normalize`: rescale rows however far from 1 they sum. `storage`: "auto",
+                "sparse" or "dense".
+        """
+        return cls(**inputs.from_arrays(transitions, rewards, layout, allowed, building.Options.of(options)))
+
+    @classmethod
+    def from_pairs(cls, states: Any, actions: Any, transitions: Any, rewards: Any, **options: Any) -> Self:
+        """Build a model from QuantEcon's state-action-pair form. Pairs that are not listed are not allowed.
+
+        Args:
+            states: (L,) state indices, QuantEcon's `s_indices`.
+            actions: (L,) action indices, `a_indices`.
+            transitions: (L, S) probabilities, dense or SciPy sparse, `Q`.
+            rewards: (L,) mean rewards, `R`.
+            **options: As for `from_arrays`.
+        """
+        return cls(**inputs.from_pairs(states, actions, transitions, rewards, building.Options.of(options)))
+
+    @classmethod
+    def from_transitions(cls, rows: Iterable[Any] | Mapping[str, Any], **options: Any) -> Self:
+        """Build a model from (state, action, next state, probability, reward) rows, with any names.
+
+        Names that are all integers are put in order; others keep their order of appearance, unless
+        `state_names` or `action_names` gives one. A state with no rows is absorbing and pays 0.
+
+        Args:
+            rows: The rows, or a mapping of five columns in that order.
+            **options: As for `from_arrays`. `initial` refers to states by name.
+        """
+        return cls(**inputs.from_transitions(rows, building.Options.of(options)))
+
+    def to_arrays(self, layout: str = "sas", *, sparse: bool = False) -> tuple[Any, np.ndarray]:
+        """Return NumPy transitions and (S, A) mean rewards. The rows of pairs not allowed are zero.
+
+        With `sparse`, the transitions are a list of one SciPy (S, S) matrix per action.
+        """
+        import scipy.sparse
+
+        checks.choice("layout", layout, inputs.LAYOUTS)
+        model = require_single(self).on_host()
+        if not sparse:
+            checks.table("dense transitions (try sparse=True)", self.n_states, self.n_actions, self.n_states)
+        rows = np.repeat(np.arange(self.n_states), self.n_outcomes)
+        matrices = [
+            scipy.sparse.csr_array(
+                ((model.probabilities[:, a] * model.allowed[:, a, None]).ravel(), (rows, columns.ravel())),
+                shape=(self.n_states,) * 2,
+            )
+            for a, columns in enumerate(np.moveaxis(model.successors, 1, 0))
+        ]
+        transitions = matrices if sparse else np.stack([m.toarray() for m in matrices], layout.index("a"))
+        return transitions, np.asarray(model.mean_rewards)
+
+    @property
+    def n_states(self) -> int:
+        return self.probabilities.shape[-3]
+
+    @property
+    def n_actions(self) -> int:
+        return self.probabilities.shape[-2]
+
+    @property
+    def n_outcomes(self) -> int:
+        return self.probabilities.shape[-1]
+
+    @property
+    def successors(self) -> Int[Array, "S A K"]:
+        """Where each outcome leads, in sparse and dense models alike."""
+        if self.next_states is not None:
+            return self.next_states
+        xp = self.probabilities.__array_namespace__()
+        return xp.broadcast_to(xp.arange(self.n_states, dtype=xp.int32), self.probabilities.shape)
+
+    @property
+    def mean_rewards(self) -> Float[Array, "S A"]:
+        """The expected reward of each pair."""
+        if self.rewards.shape[-1] == 1:
+            return self.rewards[..., 0]
+        return (self.probabilities * self.rewards).sum(-1)
+
+    @property
+    def states(self) -> tuple[str, ...]:
+        """The states' names, or their indices as text."""
+        return self.state_names or tuple(map(str, range(self.n_states)))
+
+    @property
+    def actions(self) -> tuple[str, ...]:
+        """The actions' names, or their indices as text."""
+        return self.action_names or tuple(map(str, range(self.n_actions)))
+
+    def replace(self, **fields: Any) -> Self:
+        """A copy with some fields replaced, unvalidated. Gradients flow through it."""
+        return dataclasses.replace(self, **fields)
+
+    def starting_at(self, initial: Any) -> Self:
+        """A copy that starts at another state (a name or an index), or from another distribution."""
+        return self.replace(initial=building.start_distribution(initial, self.n_states, self.state_names))
+
+    def on_host(self) -> Self:
+        """A copy with float64 NumPy leaves, whose rows sum to one in that precision."""
+        if checks.is_traced(self):
+            raise ValueError("this function needs a concrete model; call it outside jit, vmap and grad")
+
+        def to_numpy(leaf: Any) -> np.ndarray:
+            return np.asarray(leaf, np.float64 if jnp.issubdtype(leaf.dtype, jnp.floating) else None)
+
+        def rescaled(original: Any, rows: np.ndarray) -> np.ndarray:
+            return rows if original.dtype == np.float64 else rows / rows.sum(-1, keepdims=True)
+
+        model = jax.tree.map(to_numpy, self)
+        return model.replace(
+            probabilities=rescaled(self.probabilities, model.probabilities),
+            initial=rescaled(self.initial, model.initial),
+        )
+
+    def __repr__(self) -> str:
+        if np.ndim(self.probabilities) < 3:  # JAX's own placeholders for leaves.
+            return "MDP(...)"
+        batch = f"stack={self.probabilities.shape[:-3]}, " if self.probabilities.ndim > 3 else ""
+        storage = "dense" if self.next_states is None else f"n_outcomes={self.n_outcomes}"
+        return f"MDP({batch}n_states={self.n_states}, n_actions={self.n_actions}, {storage})"
+
+
+def require_single(mdp: MDP) -> MDP:
+    """Check that `mdp` is one model. Return it without names, so that names never cause a compilation."""
+    if not isinstance(mdp, MDP):
+        raise TypeError(f"expected an MDP, not {type(mdp).__name__}; build one with MDP.from_arrays")
+    if mdp.probabilities.ndim != 3:
+        raise ValueError(f"expected one model, not a stack of {mdp.probabilities.shape[:-3]}; use jax.vmap")
+    return mdp.replace(state_names=None, action_names=None) if mdp.state_names or mdp.action_names else mdp

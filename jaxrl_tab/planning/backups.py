@@ -1,0 +1,95 @@
+"""One step of look-ahead, which every planner is built from."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Float, Int
+
+from jaxrl_tab.mdp import MDP
+from jaxrl_tab.primitives import arrays
+
+APERIODICITY = 0.9
+_TIE_ULPS = 4
+
+
+def on_device(mdp: MDP) -> MDP:
+    """The model with JAX leaves in the active precision."""
+    return jax.tree.map(jnp.asarray, mdp)
+
+
+def at_successors(mdp: MDP, values: Array) -> Array:
+    """The value of each outcome's next state, broadcastable to (S, A, K)."""
+    return values if mdp.next_states is None else arrays.take(values, mdp.next_states)
+
+
+def expectation(mdp: MDP, terms: Array) -> Float[Array, "S A"]:
+    """The mean over outcomes of `terms`, which `at_successors` helps to build."""
+    if terms.ndim == 1 and mdp.probabilities.size > 4095:
+        # Accelerators otherwise round float32 products coarsely, and planners amplify that.
+        return jnp.matmul(mdp.probabilities, terms, precision="highest")
+    return arrays.fold(jnp.add, mdp.probabilities * terms, -1)
+
+
+def next_value(mdp: MDP, values: Array) -> Float[Array, "S A"]:
+    """P @ values."""
+    return expectation(mdp, at_successors(mdp, values))
+
+
+def rises(mdp: MDP, values: Array) -> Float[Array, "S A K"]:
+    """values[next state] - values[state], for each outcome."""
+    return at_successors(mdp, values) - values[:, None, None]
+
+
+def drift(mdp: MDP, values: Array) -> Float[Array, "S A"]:
+    """P @ values - values. Taken from differences, so that a leak of 1e-8 survives float32."""
+    return expectation(mdp, rises(mdp, values))
+
+
+def drift_rounding(mdp: MDP, values: Array, rewards: Any = 0) -> Float[Array, "S A"]:
+    """A bound on the rounding in `rewards + drift`, including that of the model's own numbers.
+
+    The worst case for up to four outcomes; past that it grows as twice their square root, as rounding does.
+    """
+    terms = 3 + min(mdp.n_outcomes, 2 * mdp.n_outcomes**0.5)
+    return terms * arrays.epsilon() / 2 * expectation(mdp, abs(rises(mdp, values)) + abs(rewards))
+
+
+def only_allowed(mdp: MDP, q_values: Array) -> Array:
+    """Action values with -inf for the actions that a state does not offer."""
+    return jnp.where(mdp.allowed, q_values, -jnp.inf)
+
+
+def best(q_values: Array) -> Array:
+    """The largest action value in each state."""
+    return arrays.fold(jnp.maximum, q_values, -1)
+
+
+def greedy(q_values: Float[Array, "*N A"], visits: Array | None = None) -> Int[Array, " *N"]:
+    """The best action. Those within a few ulps of it tie: take the least visited, then the lowest index."""
+    top = best(q_values)[..., None]
+    tied = ~(q_values < top - _TIE_ULPS * arrays.epsilon() * abs(top))
+    return arrays.first(tied) if visits is None else least_visited(visits, tied)
+
+
+def least_visited(visits: Array, among: Array) -> Array:
+    """Of the actions marked in `among`, the least visited, then the lowest index."""
+    fewest = arrays.fold(jnp.minimum, jnp.where(among, visits, jnp.iinfo(jnp.int32).max), -1)
+    return arrays.first(among & (visits == fewest[..., None]))
+
+
+def backward_induction(
+    q_values_at: Callable[[Array, Any], Array], terminal: Array, per_step: Any = None, horizon: int | None = None
+) -> Float[Array, "H S A"]:
+    """Action values for every step, first step first.
+
+    `q_values_at(next step's values, this step's slice of per_step)` gives one step's action values.
+    """
+
+    def step(values: Array, inputs: Any) -> tuple[Array, Array]:
+        q_values = q_values_at(values, inputs)
+        return best(q_values), q_values
+
+    return lax.scan(step, terminal, per_step, horizon, reverse=True)[1]

@@ -1,0 +1,146 @@
+"""Extended value iteration: planning in the best model that a confidence set allows."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
+
+from jaxrl_tab import checks
+from jaxrl_tab.confidence import ConfidenceSet, l1_ball
+from jaxrl_tab.confidence.rows import check_estimate
+from jaxrl_tab.planning.backups import APERIODICITY, greedy
+from jaxrl_tab.primitives import arrays, compiling
+
+MAX_ITERATIONS = 100_000
+
+
+class OptimisticSolution(NamedTuple):
+    """The result of extended value iteration."""
+
+    gain: Float[Array, ""]
+    """Within `span / 2` of the largest gain of any plausible model."""
+    values: Float[Array, " S"]
+    """The optimistic bias, with least entry 0."""
+    q_values: Float[Array, "S A"]
+    """Optimistic reward plus optimistic next value; -inf for actions that are not allowed."""
+    rewards: Float[Array, "S A"]
+    """The optimistic rewards."""
+    policy: Int[Array, " S"]
+    span: Float[Array, ""]
+    """The span of the last change in the values."""
+    iterations: Int[Array, ""]
+    converged: Bool[Array, ""]
+    """Whether the span fell below the tolerance."""
+
+
+def extended_value_iteration(
+    p_hat: Float[ArrayLike, "S A S"],
+    r_hat: Float[ArrayLike, "S A"],
+    p_radius: Float[ArrayLike, "S A"],
+    r_radius: Float[ArrayLike, "S A"],
+    tolerance: Float[ArrayLike, ""] = 1e-4,
+    *,
+    allowed: Bool[ArrayLike, "S A"] | None = None,
+    max_reward: Float[ArrayLike, ""] = 1.0,
+    visits: Int[ArrayLike, "S A"] | None = None,
+    max_iterations: int = MAX_ITERATIONS,
+    confidence_set: Callable[[Array, Array], ConfidenceSet] = l1_ball,
+) -> OptimisticSolution:
+    """Find the policy and plausible model of largest gain (Jaksch, Ortner and Auer 2010, Section 3.1).
+
+        u'(s) = max_a [min(max_reward, r_hat + r_radius) + max_q q @ u]
+
+    Starts from u = 0 and stops once span(u' - u) < tolerance. Each sweep moves 90% of the way to u', which
+    is the aperiodicity transform: the gain stays, and periodic models converge.
+
+    Args:
+        p_hat: Estimated transitions. A row of zeros marks an unvisited pair.
+        r_hat: Estimated mean rewards.
+        p_radius: The size of each pair's set of transitions.
+        r_radius: How far each mean reward may lie above its estimate.
+        tolerance: On the span, in units of reward.
+        allowed: The actions that each state offers; by default all.
+        max_reward: Where optimistic rewards are clipped; `inf` for no clipping.
+        visits: Among tied actions the least visited is taken, and then the lowest index.
+        max_iterations: The cap on sweeps.
+        confidence_set: Makes the set from `p_hat` and `p_radius`: `l1_ball`, `kl_ball`, or your own.
+    """
+    shape = np.shape(p_hat)
+    if len(shape) != 3 or shape[0] != shape[2] or 0 in shape:
+        raise ValueError(f"p_hat must have shape (S, A, S), not {shape}")
+    check_estimate(p_hat, "p_radius", p_radius)
+    allowed = np.ones(shape[:2], bool) if allowed is None else allowed
+    visits = np.zeros(shape[:2], np.int32) if visits is None else visits
+    for name, table in ("r_hat", r_hat), ("allowed", allowed), ("visits", visits):
+        checks.shape(name, table, shape[:2])
+    checks.shape("r_radius", r_radius, shape[:2], ())
+    checks.number("r_hat", r_hat)
+    checks.scalar("tolerance", tolerance, 0)
+    if not checks.is_traced(r_radius, max_reward, allowed):
+        checks.number("r_radius", np.minimum(r_radius, 1e30), 0)
+        checks.scalar("max_reward", np.minimum(max_reward, 1e30))
+        checks.number("the number of allowed actions in state ", np.sum(allowed, -1), 1)
+    numbers = map(arrays.floats, (p_hat, r_hat, p_radius, r_radius, tolerance, max_reward))
+    cap = checks.count("max_iterations", max_iterations)
+    return _from_estimates(confidence_set, *numbers, jnp.asarray(allowed, bool), jnp.asarray(visits), cap)
+
+
+def iterate(
+    plausible: ConfidenceSet,
+    rewards: Array,
+    allowed: Array,
+    visits: Array,
+    tolerance: Any,
+    max_iterations: Any = MAX_ITERATIONS,
+    *,
+    span_bound: Any = None,
+    start: Array | None = None,
+) -> OptimisticSolution:
+    """The loop that every optimistic agent shares. SCAL's `span_bound` truncates each backup.
+
+    It also stops once the span is mere rounding, which more sweeps could not reduce.
+    """
+    offered = jnp.where(allowed, rewards, -jnp.inf)
+
+    def sweep(carry: tuple[Array, ...]) -> tuple[Array, ...]:
+        iterations, values, _, change = carry
+        values = values + APERIODICITY * change
+        values = values - values.min()
+        q_values = offered + plausible(values)
+        backup = arrays.fold(jnp.maximum, q_values, -1)
+        if span_bound is not None:
+            backup = jnp.minimum(backup, backup.min() + span_bound)
+        return iterations + 1, values, q_values, backup - values
+
+    def proceed(carry: tuple[Array, ...]) -> Array:
+        iterations, values, _, change = carry
+        rounding = 4 * arrays.epsilon() * (values + abs(change)).max()
+        unsettled = jnp.ptp(change) > jnp.maximum(tolerance, rounding)
+        return (iterations == 0) | (unsettled & (iterations < max_iterations))
+
+    zeros = jnp.zeros(len(rewards))
+    first = jnp.int32(0), zeros if start is None else start, offered, zeros
+    iterations, values, q_values, change = compiling.while_loop(proceed, sweep, first)
+    gain, span = (change.max() + change.min()) / 2, jnp.ptp(change)
+    policy = greedy(q_values, visits)
+    return OptimisticSolution(gain, values, q_values, rewards, policy, span, iterations, span <= tolerance)
+
+
+def settled(solution: OptimisticSolution) -> Array:
+    """Whether `iterate` met its tolerance or the limit of the precision, rather than its default cap."""
+    return (solution.iterations < MAX_ITERATIONS) & jnp.isfinite(solution.span)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _from_estimates(confidence_set: Callable[[Array, Array], ConfidenceSet], *inputs: Array) -> OptimisticSolution:
+    p_hat, r_hat, p_radius, r_radius, tolerance, max_reward, allowed, visits, cap = inputs
+
+    def solve() -> OptimisticSolution:
+        rewards = jnp.minimum(max_reward, r_hat + r_radius)
+        return iterate(confidence_set(p_hat, p_radius), rewards, allowed, visits, tolerance, cap)
+
+    return compiling.as_one_kernel(solve)

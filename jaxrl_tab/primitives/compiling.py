@@ -1,0 +1,141 @@
+"""How loops are compiled.
+
+On a CPU, XLA runs a loop body one operation at a time, which costs more than our tiny operations do. It can
+instead emit a whole call as one native function, but on its own does so only for very small bodies.
+`as_one_kernel` asks for that whenever the code is fit for it. On an accelerator loops are left alone.
+"""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.custom_batching import custom_vmap
+from jax.experimental.xla_metadata import set_xla_metadata
+from jax.extend.core import Jaxpr, JaxprEqn, jaxprs_in_params
+
+T = TypeVar("T")
+
+# XLA hands larger floating-point reductions to a library that a native function cannot call.
+_LARGEST_REDUCTION = 4095
+_REDUCTIONS = ("reduce", "cum", "argm")
+_SAFE_PRIMITIVES = frozenset(
+    """abs add add_any and bitcast_convert_type broadcast_in_dim ceil clamp closed_call clz concatenate cond
+    convert_element_type copy cos custom_jvp_call custom_vmap_call div dynamic_slice dynamic_update_slice eq
+    erf erf_inv exp exp2 expm1 floor gather ge gt integer_pow iota is_finite jit le log log1p logistic lt max
+    min mul ne neg nextafter not optimization_barrier or pad pow random_bits random_fold_in random_seed
+    random_split random_unwrap random_wrap rem reshape rev round rsqrt scan select_n shift_left
+    shift_right_arithmetic shift_right_logical sign sin slice split sqrt square squeeze stack stop_gradient
+    sub tanh tile transpose unstack while xla_metadata_value xor""".split()  # noqa: SIM905
+)
+
+_pretend_accelerator = jax.make_user_context(default_value=False)
+
+
+def accelerator_settings() -> AbstractContextManager:
+    """Trace the code that an accelerator would get, whatever the device: for tests and for export."""
+    return _pretend_accelerator(True)
+
+
+def on_cpu() -> bool:
+    """Whether the code being traced should be shaped for a CPU."""
+    device = jax.config.jax_default_device
+    platform = getattr(device, "platform", device) or jax.default_backend()
+    return platform == "cpu" and not _pretend_accelerator.value
+
+
+def as_one_kernel(compute: Callable[[], T]) -> T:
+    """Return `compute()`, compiled as one native function on a CPU if all its operations allow it.
+
+    Under `vmap` on a CPU the batch is worked through in turn, so that no member waits for the slowest.
+    Must be called under `jit`. Not differentiable.
+    """
+    if not on_cpu():
+        return compute()
+    traced, shapes = jax.make_jaxpr(compute, return_shape=True)()
+    native = _is_native(traced.jaxpr) and all(jnp.size(x) for x in traced.consts)
+
+    @jax.jit
+    def kernel(inputs: list[Array]) -> tuple[list[Array], Array]:
+        # JAX 0.10 aborts on a native function with an unused input, so one extra output reads them all.
+        witness = jnp.stack([_first_entry(x) != 0 for x in [0, *inputs]]).any()
+        # The barrier keeps JAX from passing an input straight through, which would mark its producer.
+        return lax.optimization_barrier((jax.core.eval_jaxpr(traced.jaxpr, inputs), witness))
+
+    @custom_vmap
+    def call(inputs: list[Array]) -> list[Array]:
+        if not native:
+            return jax.core.eval_jaxpr(traced.jaxpr, inputs)
+        marked = set_xla_metadata(kernel(inputs), xla_cpu_small_call="true", inlineable="false")
+        return lax.optimization_barrier(marked)[0]
+
+    @call.def_vmap
+    def in_turn(size: int, batched: list[list[bool]], inputs: list[Array]) -> tuple[list[Array], list[bool]]:
+        outputs = lax.map(
+            lambda i: call([x[i] if mapped else x for x, mapped in zip(inputs, batched[0], strict=True)]),
+            jnp.arange(size),
+        )
+        return outputs, [True] * len(outputs)
+
+    return jax.tree.unflatten(jax.tree.structure(shapes), call(list(traced.consts)))
+
+
+def while_loop(proceed: Callable[[T], Any], body: Callable[[T], T], start: T) -> T:
+    """`lax.while_loop`, as one kernel where possible."""
+    return as_one_kernel(lambda: lax.while_loop(proceed, body, start))
+
+
+def scan(body: Callable[[T, Any], tuple[T, Any]], start: T, xs: Any, **options: Any) -> tuple[T, Any]:
+    """`lax.scan`, as one kernel where possible."""
+    return as_one_kernel(lambda: lax.scan(body, start, xs, **options))
+
+
+def when(condition: Array, change: Callable[[T], T], value: T) -> T:
+    """Return `change(value)` if the condition holds, and `value` otherwise."""
+    return lax.cond(condition, change, lambda unchanged: unchanged, value)
+
+
+def select(condition: Array, yes: T, no: T) -> T:
+    """`jnp.where` over two pytrees."""
+    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), yes, no)
+
+
+@custom_vmap
+def in_any_member(condition: Array) -> Array:
+    """Under `vmap`, whether the condition holds anywhere in the batch.
+
+    A loop on this predicate need not select over its carry at every turn, but its body must leave finished
+    members unchanged.
+    """
+    return condition
+
+
+@in_any_member.def_vmap
+def _in_any_member_batched(size: int, batched: list[bool], condition: Array) -> tuple[Array, bool]:
+    return in_any_member(condition.any()), False
+
+
+def _first_entry(value: Any) -> Array:
+    array = jnp.asarray(value)
+    array = jax.random.key_data(array) if jnp.issubdtype(array.dtype, jax.dtypes.prng_key) else array
+    return array[(0,) * array.ndim]
+
+
+def _is_native(jaxpr: Jaxpr) -> bool:
+    return all(
+        _is_native_operation(equation)
+        and all(_is_native(getattr(inner, "jaxpr", inner)) for inner in jaxprs_in_params(equation.params))
+        for equation in jaxpr.eqns
+    )
+
+
+def _is_native_operation(equation: JaxprEqn) -> bool:
+    name = equation.primitive.name
+    operands: list[Any] = [variable.aval for variable in equation.invars]
+    if name.startswith("scatter"):
+        return operands[1].ndim == 1  # A single index, which XLA turns into a plain write.
+    if name.startswith(_REDUCTIONS):
+        return operands[0].size <= _LARGEST_REDUCTION or not jnp.issubdtype(operands[0].dtype, jnp.floating)
+    return name in _SAFE_PRIMITIVES

@@ -1,0 +1,104 @@
+"""Cheap random numbers: Threefry-2x32 with 13 rounds (Salmon, Moraes, Dror and Shaw, 2011).
+
+It is the family of JAX's own generator, at the number of rounds from which its authors know of no statistical
+flaw, and written so that it vectorises. It is counter-based: distinct counters never share a stream.
+"""
+
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.extend.random import define_prng_impl
+
+from jaxrl_tab.primitives import compiling
+
+_ROUNDS = 13
+_ROTATIONS = (13, 15, 26, 6, 17, 29, 16, 24)
+_KEY_PARITY = 0x1BD11BDA
+
+
+@jax.jit
+def threefry(secret: Array, major: Any, minor: Any) -> tuple[Array, Array]:
+    """Two random 32-bit words for each counter (major, minor), under a two-word secret."""
+    schedule = (secret[0], secret[1], secret[0] ^ secret[1] ^ _KEY_PARITY)
+    x, y = jnp.uint32(major) + schedule[0], jnp.uint32(minor) + schedule[1]
+    for round_ in range(_ROUNDS):
+        rotation = _ROTATIONS[round_ % 8]
+        x = x + y
+        y = ((y << rotation) | (y >> (32 - rotation))) ^ x
+        if round_ % 4 == 3:
+            turn = round_ // 4 + 1
+            x, y = x + schedule[turn % 3], y + (schedule[(turn + 1) % 3] + turn)
+    return x, y
+
+
+def words(secret: Array, major: Any, minor: Any) -> Array:
+    """One random 32-bit word for each counter (major, minor)."""
+    return threefry(secret, major, minor)[1]
+
+
+def key_at(secret: Array, index: Any) -> Array:
+    """The `index`-th key of a secret's stream: an ordinary JAX key, backed by this generator."""
+    return jax.random.wrap_key_data(_fold_in(secret, index), impl=_IMPLEMENTATION)
+
+
+def _counters(shape: tuple[int, ...]) -> Array:
+    return jnp.arange(math.prod(shape), dtype=jnp.uint32).reshape(shape)
+
+
+def _fold_in(secret: Array, data: Any) -> Array:
+    return jnp.stack(threefry(secret, 0, data))
+
+
+def _split(secret: Array, shape: tuple[int, ...]) -> Array:
+    return jnp.stack(threefry(secret, 1, _counters(shape)), -1)
+
+
+def _bits(secret: Array, width: int, shape: tuple[int, ...]) -> Array:
+    high, low = threefry(secret, 2, _counters(shape))
+    return (high.astype("uint64") << 32) | low if width == 64 else low.astype(f"uint{width}")
+
+
+_IMPLEMENTATION: Any = define_prng_impl(
+    key_shape=(2,),
+    seed=lambda seed: jax.random.key_data(jax.random.key(seed, impl="threefry2x32")),
+    split=_split,
+    random_bits=_bits,
+    fold_in=_fold_in,
+    name="threefry2x32_13",
+    tag="fry13",
+)
+
+
+def log_gamma(key: Array, concentration: Array) -> Array:
+    """Logarithms of Gamma draws, by the rejection method of Marsaglia and Tsang (2000).
+
+    Logarithms, because at a small concentration the draws themselves underflow.
+    """
+    shape = concentration.shape
+    concentration = concentration.ravel()
+    small = concentration < 1
+    d = jnp.where(small, concentration + 1, concentration) - 1 / 3
+    c = lax.rsqrt(9 * d)
+
+    def log_uniform(key: Array) -> Array:
+        return jnp.log1p(-jax.random.uniform(key, d.shape))
+
+    def attempt(carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        tries, draws = carry
+        x = jax.random.normal(jax.random.fold_in(key, 2 * tries), d.shape)
+        y = c * x
+        # The log of the acceptance ratio cancels to fourth order in y, so near 0 its series is used.
+        series = -(y**4) * (1 / 4 - y * (1 / 5 - y * (1 / 6 - y * (1 / 7 - y / 8))))
+        log_ratio = jnp.where(abs(y) < 0.1, series, jnp.log1p(y) - y + y**2 / 2 - y**3 / 3)
+        accepted = (y > -1) & (log_uniform(jax.random.fold_in(key, 2 * tries + 1)) < 3 * d * log_ratio)
+        return tries + 1, jnp.where(jnp.isinf(draws) & accepted, y, draws)
+
+    def pending(carry: tuple[Array, Array]) -> Array:
+        return (jnp.isinf(carry[1]) & (d > 0) & jnp.isfinite(d)).any()
+
+    _, y = compiling.while_loop(pending, attempt, (jnp.int32(1), jnp.full_like(d, jnp.inf)))
+    boost = jnp.where(small, log_uniform(jax.random.fold_in(key, 0)) / concentration, 0)
+    return (jnp.log(d) + 3 * jnp.log1p(y) + boost).reshape(shape)

@@ -1,0 +1,147 @@
+"""A model as tables from which one random word draws one outcome."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int, UInt32
+
+from jaxrl_tab import checks
+from jaxrl_tab.mdp import MDP
+from jaxrl_tab.primitives import arrays
+
+_TOTAL_MASS = 2**31  # Probabilities are rounded to multiples of its inverse.
+
+
+class AliasTable(NamedTuple):
+    """Walker's alias method for R rows of W outcomes, W a power of two.
+
+    A draw returns an *entry*: next state * W + outcome.
+    """
+
+    thresholds: UInt32[Array, "*R W"]
+    entries: UInt32[Array, "*R W 2"]
+
+    @property
+    def width(self) -> int:
+        return self.thresholds.shape[-1]
+
+    def draw(self, row_start: Array, word: Array) -> Array:
+        """Draw from the row that starts at `row_start`, which is its index times W."""
+        cell = row_start | (word & (self.width - 1))
+        side = word >= arrays.take(self.thresholds.ravel(), cell)
+        return arrays.take(self.entries.ravel(), 2 * cell + side)
+
+    def split(self, entry: Array) -> tuple[Array, Array]:
+        """An entry's next state and outcome."""
+        return arrays.ints(entry // self.width), arrays.ints(entry & (self.width - 1))
+
+
+class World(NamedTuple):
+    """A model ready to be sampled. Bernoulli noise doubles the outcomes, so a reward needs no draw of its own."""
+
+    moves: AliasTable
+    """One row for each pair."""
+    starts: AliasTable
+    chances: Float[Array, "S A noise K"]
+    rewards: Float[Array, "S A noise K"]
+    """What each outcome pays, mapped to [0, 1]."""
+    next_states: Int[Array, "S A K"] | None
+
+    def step(self, state: Array, action: Array, word: Array) -> tuple[Array, Array]:
+        """The next state and the outcome, an index below the tables' width."""
+        pair = jnp.uint32(state * self.chances.shape[1] + action)
+        return self.moves.split(self.moves.draw(pair * self.moves.width, word))
+
+    def start(self, word: Array) -> Array:
+        """A state from the start distribution."""
+        return self.starts.split(self.starts.draw(jnp.uint32(0), word))[0]
+
+    def reward(self, state: Array, action: Array, outcome: Array) -> Array:
+        """What an outcome pays, in [0, 1]."""
+        return arrays.take(self.rewards.reshape(*self.rewards.shape[:2], -1), state, action, outcome)
+
+    def by_outcome(self, counts: Array) -> Array:
+        """Drop the padding of (..., W) counts, giving (..., noise, K)."""
+        noise, n_outcomes = self.chances.shape[-2:]
+        return counts[..., : noise * n_outcomes].reshape(*counts.shape[:-1], noise, n_outcomes)
+
+    def padded_outcomes(self) -> tuple[Array, Array]:
+        """The chance and the next state of every outcome, both (S, A, W)."""
+        return _pad_outcomes(self.chances, self.next_states)
+
+
+def table_width(mdp: MDP) -> int:
+    """W for this model."""
+    return power_of_two(mdp.n_outcomes * (2 if mdp.reward_noise == "bernoulli" else 1))
+
+
+def power_of_two(size: int) -> int:
+    """The least power of two that is at least `size`."""
+    return 1 << (size - 1).bit_length()
+
+
+def in_unit_range(mdp: MDP) -> MDP:
+    """The model with rewards mapped from their range to [0, 1]. On NumPy leaves this keeps float64."""
+    low, high = mdp.reward_range[0], mdp.reward_range[1]
+    return mdp.replace(rewards=(mdp.rewards - low) / (high - low))
+
+
+@jax.jit
+def build_world(unit: MDP) -> World:
+    """The tables of a model whose rewards `in_unit_range` has mapped."""
+    checks.table("the sampling tables", unit.n_states, unit.n_actions, table_width(unit))
+    means = jnp.broadcast_to(jnp.clip(unit.rewards, 0, 1), unit.probabilities.shape)
+    chances, rewards = unit.probabilities[:, :, None], means[:, :, None]
+    if unit.reward_noise == "bernoulli":
+        chances = chances * jnp.stack([1 - means, means], 2)
+        rewards = jnp.stack([jnp.zeros_like(means), jnp.ones_like(means)], 2)
+    starts = alias_table(pad(unit.initial), pad(jnp.arange(unit.n_states)))
+    return World(alias_table(*_pad_outcomes(chances, unit.next_states)), starts, chances, rewards, unit.next_states)
+
+
+def pad(table: Array, axis: int = -1) -> Array:
+    """Pad an axis with zeros to a power of two."""
+    widths = [(0, 0)] * table.ndim
+    widths[axis] = (0, power_of_two(table.shape[axis]) - table.shape[axis])
+    return jnp.pad(table, widths)
+
+
+def alias_table(chances: Array, next_states: Array) -> AliasTable:
+    """Build the tables in exact integer arithmetic, from running sums rather than a loop over outcomes.
+
+    Line up the light cells' shortfalls, and beside them the heavy cells' surpluses. Each light cell borrows
+    from the heavy one beside the start of its shortfall; a heavy one that overpays borrows from the next.
+    """
+    width = chances.shape[-1]
+    capacity = jnp.uint32(_TOTAL_MASS // width)
+    own = jnp.arange(width, dtype=jnp.uint32)
+
+    def build(chances: Array, next_states: Array) -> AliasTable:
+        mass = jnp.uint32(jnp.round(chances * float(_TOTAL_MASS)))
+        largest = own == jnp.uint32(arrays.argmax(chances))
+        mass = jnp.where(largest, mass + (jnp.uint32(_TOTAL_MASS) - mass.sum(dtype=jnp.uint32)), mass)
+        heavy = mass > capacity
+        shortfall = jnp.where(heavy, 0, capacity - mass)
+        owed, paid = shortfall.cumsum(), jnp.where(heavy, mass - capacity, 0).cumsum()
+        lender = _search(paid, jnp.where(heavy, paid, owed - shortfall), "right")
+        overpaid = owed[_search(owed, paid, "left")] - paid
+        kept = jnp.where(heavy, capacity - overpaid, mass)
+        outcomes = jnp.stack([own, jnp.where(kept == capacity, own, lender)], -1)
+        # The low bits of a word choose the cell, so thresholds live in the bits above them.
+        return AliasTable(kept * jnp.uint32(2 * width), jnp.uint32(next_states)[outcomes] * width + outcomes)
+
+    for _ in chances.shape[:-1]:
+        build = jax.vmap(build)
+    return build(chances, next_states)
+
+
+def _search(ascending: Array, targets: Array, side: str) -> Array:
+    method = "compare_all" if len(ascending) <= 32 else "scan"
+    return jnp.uint32(jnp.minimum(jnp.searchsorted(ascending, targets, side, method=method), len(ascending) - 1))
+
+
+def _pad_outcomes(chances: Array, next_states: Array | None) -> tuple[Array, Array]:
+    leads_to = jnp.arange(chances.shape[-1]) if next_states is None else next_states[:, :, None]
+    flat = (*chances.shape[:2], -1)
+    return pad(chances.reshape(flat)), pad(jnp.broadcast_to(leads_to, chances.shape).reshape(flat))
