@@ -88,3 +88,14 @@ def table(what: str, *sizes: int) -> None:
     if math.prod(sizes) > MAX_TABLE_ENTRIES:
         product = " x ".join(f"{size:,}" for size in sizes)
         raise ValueError(f"{what} would hold {product} entries; the limit is {MAX_TABLE_ENTRIES:,}")
+
+
+def key(value: Any) -> jax.Array:
+    """Return one JAX key as a typed key, from either of its two forms."""
+    dtype = getattr(value, "dtype", None)
+    if dtype == np.uint32 and np.shape(value) == (2,):
+        return jax.random.wrap_key_data(value)
+    if dtype is None or not jax.dtypes.issubdtype(dtype, jax.dtypes.prng_key) or value.shape != ():
+        given = f"{dtype}{list(np.shape(value))}" if dtype is not None else repr(value)
+        raise ValueError(f"key must be one key such as jax.random.key(0), not {given}; use jax.vmap for many")
+    return value

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any, ClassVar, Self, dataclass_transform
 
 import jax
+import numpy as np
 from jaxtyping import Array, Int
 
 from jaxrl_tab import checks
@@ -14,9 +15,9 @@ from jaxrl_tab.agents.messages import Observation, Plan, Task, Transition
 from jaxrl_tab.agents.statistics import Statistics
 
 
-def parameter(default: float | None, low: float = 0, high: float = math.inf, *, ends: str = "[]") -> Any:
+def parameter(default: float | None, low: float = 0, high: float = math.inf, *, ends: str = "[]", whole: bool = False) -> Any:
     """Declare a numeric parameter and its valid interval. A default of `None` makes it optional."""
-    return dataclasses.field(default=default, metadata={"interval": (low, high, ends)})
+    return dataclasses.field(default=default, metadata={"interval": (low, high, ends), "whole": whole})
 
 
 def option(default: str, *others: str) -> Any:
@@ -24,7 +25,7 @@ def option(default: str, *others: str) -> Any:
     return dataclasses.field(default=default, metadata={"options": (default, *others)})
 
 
-@dataclass_transform(frozen_default=True, kw_only_default=True, field_specifiers=(parameter, option))
+@dataclass_transform(frozen_default=True, kw_only_default=True)
 class Agent(abc.ABC):
     """Annotated attributes of a subclass become its keyword parameters.
 
@@ -50,14 +51,8 @@ class Agent(abc.ABC):
             elif "interval" in field.metadata and not (value is None and field.default is None):
                 low, high, ends = field.metadata["interval"]
                 checks.number(name, value, low, high, ends=ends)
-
-    def init(self, task: Task) -> Any:
-        """The state at the start of a run: any pytree, whose shapes and dtypes never change."""
-        return ()
-
-    def report(self, state: Any) -> dict[str, Array]:
-        """Numbers to record at each checkpoint."""
-        return {}
+                if field.metadata["whole"] and not checks.is_traced(value) and np.any(np.mod(value, 1)):
+                    raise ValueError(f"{name} must be a whole number, not {value}")
 
     def _flatten(self) -> tuple[list[Any], tuple[Any, ...]]:
         fixed = {name: value for name, value in vars(self).items() if isinstance(value, str | bool)}
@@ -75,6 +70,14 @@ class Agent(abc.ABC):
 class PhasedAgent(Agent):
     """An agent that keeps one plan for many steps. It plans; the simulator walks."""
 
+    def init(self, statistics: Statistics) -> Any:
+        """The state before any step, when all counts are 0: a pytree whose shapes and dtypes never change."""
+        return ()
+
+    def report(self, state: Any, statistics: Statistics) -> dict[str, Array]:
+        """What to record at each checkpoint. `sweep` keeps the scalars."""
+        return {}
+
     @abc.abstractmethod
     def plan(self, state: Any, statistics: Statistics, key: Array) -> tuple[Any, Plan]:
         """The new state, and the plan for the next phase."""
@@ -82,6 +85,10 @@ class PhasedAgent(Agent):
 
 class StepAgent(Agent):
     """An agent that may change at every step."""
+
+    @abc.abstractmethod
+    def init(self, task: Task) -> Any:
+        """The state before any step: a pytree whose shapes and dtypes never change."""
 
     @abc.abstractmethod
     def act(self, state: Any, now: Observation, key: Array) -> Int[Array, ""]:

@@ -30,6 +30,12 @@ class Task:
     def n_actions(self) -> int:
         return self.allowed.shape[-1]
 
+    @property
+    def H(self) -> int:
+        """The horizon, for agents that only ever run in episodes."""
+        assert self.horizon is not None, "the average-reward setting has no horizon"
+        return self.horizon
+
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)

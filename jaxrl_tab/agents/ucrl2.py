@@ -10,7 +10,7 @@ from jaxrl_tab.agents.base import PhasedAgent, option, parameter
 from jaxrl_tab.agents.messages import Plan
 from jaxrl_tab.agents.optimism import optimistic_plan
 from jaxrl_tab.agents.statistics import Statistics
-from jaxrl_tab.confidence import l1_ball, radii
+from jaxrl_tab.confidence import ConfidenceSet, l1_ball, radii
 
 
 class UCRL2(PhasedAgent):
@@ -36,8 +36,12 @@ class UCRL2(PhasedAgent):
             r_radius, p_radius = radii.ucrl2(n, statistics.time, *shape, self.delta)
         return self.scale * r_radius, self.scale * p_radius
 
-    def plan(self, state: Any, statistics: Statistics, key: Array) -> tuple[Any, Plan]:
+    def confidence_sets(self, statistics: Statistics) -> tuple[Array, ConfidenceSet]:
+        """The optimistic rewards, and the ball of transitions."""
         r_radius, p_radius = self.confidence_radii(statistics)
         rewards = jnp.minimum(statistics.r_hat + r_radius, 1 if self.clip_rewards else jnp.inf)
-        plan = optimistic_plan(statistics, rewards, l1_ball(statistics.rows, p_radius))
+        return rewards, l1_ball(statistics.rows, p_radius)
+
+    def plan(self, state: Any, statistics: Statistics, key: Array) -> tuple[Any, Plan]:
+        plan = optimistic_plan(statistics, *self.confidence_sets(statistics))
         return state, dataclasses.replace(plan, stop_when_spent=self.phase_rule == "lecture")

@@ -71,6 +71,11 @@ def ucrl3_interval(p_hat: Array, n: Array, n_states: int, n_actions: int, delta:
     return lower, upper
 
 
+def practical(n: Array, steps_left: Any) -> Array:
+    """The episodic bonus that experiments use in place of the papers'. It carries no guarantee."""
+    return jnp.minimum(1 / jnp.sqrt(n) + steps_left / n, steps_left)
+
+
 def _time_uniform(n: Array, level: Any) -> Array:
     return jnp.sqrt((1 + 1 / n) * jnp.log(jnp.sqrt(n + 1) / level) / (2 * n))
 

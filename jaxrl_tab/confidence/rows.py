@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any, Self
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
@@ -15,6 +16,7 @@ ConfidenceSet = Callable[[Float[Array, " S"]], Float[Array, "S A"]]
 """All that a planner needs of a set: from values u, each pair's largest q @ u over plausible q."""
 
 
+@jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Rows:
     """N rows of K masses each, with the outcome axis first."""
@@ -22,7 +24,7 @@ class Rows:
     mass: Float[Array, "K N"]
     successors: Int[Array, "K N"] | None
     """The state of each mass. `None` if outcome k is state k."""
-    shape: tuple[int, ...]
+    shape: tuple[int, ...] = dataclasses.field(metadata={"static": True})
     """The axes that N flattens, usually (S, A)."""
 
     @classmethod

@@ -61,6 +61,14 @@ def absorbing_states(mdp: MDP) -> Bool[Array, " S"]:
     return ~((mdp.successors != own_state) & (mdp.probabilities > 0) & mdp.allowed[..., None]).any((1, 2))
 
 
+def make_absorbing(mdp: MDP, states: Bool[Array, " S"]) -> MDP:
+    """The model in which every action of the marked states stays put."""
+    own, stays = jnp.arange(mdp.n_states, dtype=jnp.int32)[:, None, None], states[:, None, None]
+    if mdp.next_states is None:
+        return mdp.replace(probabilities=jnp.where(stays, mdp.successors == own, mdp.probabilities))
+    return mdp.replace(next_states=jnp.where(stays, own, mdp.next_states))
+
+
 def restart(mdp: MDP) -> MDP:
     """Make a model that ends go on for ever, so that long-run regret means something.
 

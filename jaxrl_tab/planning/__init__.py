@@ -1,0 +1,1 @@
+"""Exact planners, policy evaluation, hardness measures and extended value iteration."""

@@ -1,23 +1,38 @@
 """One step of look-ahead, which every planner is built from."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
-from jax import lax
+import numpy as np
 from jaxtyping import Array, Float, Int
 
+from jaxrl_tab import checks
 from jaxrl_tab.mdp import MDP
-from jaxrl_tab.primitives import arrays
+from jaxrl_tab.primitives import arrays, compiling
 
 APERIODICITY = 0.9
 _TIE_ULPS = 4
 
 
-def on_device(mdp: MDP) -> MDP:
-    """The model with JAX leaves in the active precision."""
-    return jax.tree.map(jnp.asarray, mdp)
+class Discount(NamedTuple):
+    """A discount, with 1 - discount kept apart: float32 would leave that few digits."""
+
+    factor: Any
+    leak: Any
+    rounding: Any = 0.0
+    """How far the leak may be from what the user meant, apart from its own relative rounding."""
+
+    @classmethod
+    def of(cls, discount: Any) -> "Discount":
+        """Check a user's discount."""
+        if checks.is_traced(discount):
+            checks.scalar("discount", discount)
+            return cls(arrays.floats(discount), 1 - arrays.floats(discount), arrays.epsilon() / 4)
+        if np.ndim(discount) == 0 and discount == 1:
+            raise ValueError("discount must be below 1; for undiscounted reward use a horizon or average reward")
+        checks.scalar("discount", discount, 0, 1, ends="[)")
+        return cls(float(discount), 1 - float(discount))
 
 
 def at_successors(mdp: MDP, values: Array) -> Array:
@@ -48,13 +63,22 @@ def drift(mdp: MDP, values: Array) -> Float[Array, "S A"]:
     return expectation(mdp, rises(mdp, values))
 
 
-def drift_rounding(mdp: MDP, values: Array, rewards: Any = 0) -> Float[Array, "S A"]:
-    """A bound on the rounding in `rewards + drift`, including that of the model's own numbers.
+def mean_rounding(mdp: MDP) -> float:
+    """The rounding of an `expectation`, the model's own included, relative to the mean size of its terms.
 
     The worst case for up to four outcomes; past that it grows as twice their square root, as rounding does.
     """
-    terms = 3 + min(mdp.n_outcomes, 2 * mdp.n_outcomes**0.5)
-    return terms * arrays.epsilon() / 2 * expectation(mdp, abs(rises(mdp, values)) + abs(rewards))
+    return (3 + min(mdp.n_outcomes, 2 * mdp.n_outcomes**0.5)) * arrays.epsilon() / 2
+
+
+def reward_sizes(mdp: MDP) -> Float[Array, "S A"]:
+    """The mean size of each pair's reward."""
+    return mdp.replace(rewards=abs(mdp.rewards)).mean_rewards
+
+
+def drift_rounding(mdp: MDP, values: Array) -> Float[Array, "S A"]:
+    """A bound on the rounding in `drift`."""
+    return mean_rounding(mdp) * expectation(mdp, abs(rises(mdp, values)))
 
 
 def only_allowed(mdp: MDP, q_values: Array) -> Array:
@@ -81,7 +105,7 @@ def least_visited(visits: Array, among: Array) -> Array:
 
 
 def backward_induction(
-    q_values_at: Callable[[Array, Any], Array], terminal: Array, per_step: Any = None, horizon: int | None = None
+    q_values_at: Callable[[Array, Any], Array], n_states: int, horizon: int | None, per_step: Any = None
 ) -> Float[Array, "H S A"]:
     """Action values for every step, first step first.
 
@@ -92,4 +116,4 @@ def backward_induction(
         q_values = q_values_at(values, inputs)
         return best(q_values), q_values
 
-    return lax.scan(step, terminal, per_step, horizon, reverse=True)[1]
+    return compiling.scan(step, jnp.zeros(n_states), per_step, length=horizon, reverse=True)[1]

@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -52,19 +53,22 @@ def pick(table: Array, choices: Array) -> Array:
     return take(table, jnp.arange(len(table)), choices)
 
 
+def add_at(counts: Array, index: Array, amount: Any) -> Array:
+    """Add to one entry of a vector, at an index known to be in range."""
+    new = lax.dynamic_slice(counts, [index], [1], allow_negative_indices=False) + amount
+    return lax.dynamic_update_slice(counts, new, [index], allow_negative_indices=False)
+
+
 def tally(counts: Array, indices: Array, amounts: Array | None = None) -> Array:
     """Add one, or the matching amount, to `counts[i]` for every i in `indices`."""
-    indices = indices.ravel()
     if not compiling.on_cpu():
         added = 1 if amounts is None else amounts
         return counts.at[indices].add(added, mode="promise_in_bounds", wrap_negative_indices=False)
 
     def add(counts: Array, item: tuple[Array, Array | None]) -> tuple[Array, None]:
-        index, amount = item
-        new = lax.dynamic_slice(counts, [index], [1], allow_negative_indices=False) + (1 if amount is None else amount)
-        return lax.dynamic_update_slice(counts, new, [index], allow_negative_indices=False), None
+        return add_at(counts, item[0], 1 if item[1] is None else item[1]), None
 
-    return lax.scan(add, counts, (indices, amounts), unroll=4 if len(indices) > 64 else 1)[0]
+    return lax.scan(add, counts, jax.tree.map(jnp.ravel, (indices, amounts)), unroll=8)[0]
 
 
 def fold(combine: Callable[[Array, Array], Array], array: Array, axis: int = 0) -> Array:

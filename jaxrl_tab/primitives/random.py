@@ -39,9 +39,14 @@ def words(secret: Array, major: Any, minor: Any) -> Array:
     return threefry(secret, major, minor)[1]
 
 
+def as_key(secret: Array) -> Array:
+    """An ordinary JAX key, backed by this generator."""
+    return jax.random.wrap_key_data(secret, impl=_IMPLEMENTATION)
+
+
 def key_at(secret: Array, index: Any) -> Array:
-    """The `index`-th key of a secret's stream: an ordinary JAX key, backed by this generator."""
-    return jax.random.wrap_key_data(_fold_in(secret, index), impl=_IMPLEMENTATION)
+    """The `index`-th key of a secret's stream."""
+    return as_key(_fold_in(secret, index))
 
 
 def _counters(shape: tuple[int, ...]) -> Array:

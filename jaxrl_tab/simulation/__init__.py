@@ -1,0 +1,1 @@
+"""One agent on one MDP: the three loops, the walker and regret accounting."""

@@ -19,7 +19,7 @@ def advance(setup: Setup, run: Run, stop: Array) -> Run:
     n_states, n_actions, width = run.counts.shape
 
     if policies.is_deterministic(plan.policy):
-        chain = sampling.AliasTable(*(arrays.pick(table, plan.policy) for table in world.moves))
+        chain = world.moves.rows(jnp.arange(n_states) * n_actions + plan.policy)
         budget, history = (arrays.pick(table, plan.policy) for table in (plan.budget - phase.used, phase.used))
         played = plan.policy[:, None] == jnp.arange(n_actions)
     else:

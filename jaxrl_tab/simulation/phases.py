@@ -25,6 +25,11 @@ class Phase(NamedTuple):
     deadline: Int[Array, ""]
     """The time at which the phase ends, if no budget ends it first."""
     used: Int[Array, "S A"]
+    """Visits in this phase. In episodes, only those to pairs with a budget or in least-tried states are sure."""
+    earlier_visits: Int[Array, "S A"] | None
+    """Visits before this phase, if the plan has least-tried states."""
+    quiet: Int[Array, ""]
+    """A score of how many recent episodes met no such pair."""
 
 
 def without_phase(setup: Setup, run: Run) -> Run:
@@ -36,12 +41,12 @@ def without_phase(setup: Setup, run: Run) -> Run:
 def replan_if_due(setup: Setup, run: Run) -> Run:
     """Begin a new phase if the last one is over."""
 
-    # Counts stay outside the branches, which would otherwise copy them.
+    # Large tables stay outside the branches, which would otherwise copy them.
     def begin(rest: Run) -> Run:
         return _begin_phase(setup, rest._replace(counts=run.counts))._replace(counts=None)
 
-    rest = lax.cond(run.time >= run.phase.deadline, begin, lambda rest: rest, run._replace(counts=None))
-    return rest._replace(counts=run.counts)
+    rest = lax.cond(run.time >= run.phase.deadline, begin, lambda rest: rest, run._replace(counts=None, log=None))
+    return rest._replace(counts=run.counts, log=run.log)
 
 
 def _begin_phase(setup: Setup, run: Run) -> Run:
@@ -53,21 +58,22 @@ def _begin_phase(setup: Setup, run: Run) -> Run:
     if plan.budget is not None:
         checks.shape("Plan.budget", plan.budget, task.allowed.shape, ())
         budget = jnp.broadcast_to(_at_least_one(plan.budget), budget.shape)
-    deadline = task.steps
+    deadline = jnp.int32(UNLIMITED)
     if plan.duration is not None:
         checks.shape("Plan.duration", plan.duration, ())
         unit = task.horizon or 1
-        deadline = run.time + unit * jnp.minimum(_at_least_one(plan.duration), (task.steps - run.time) // unit)
+        deadline = run.time + unit * jnp.minimum(_at_least_one(plan.duration), (UNLIMITED - run.time) // unit)
     if plan.least_tried is not None:
         if task.horizon is None:
             raise ValueError("Plan.least_tried is for episodic agents only")
         checks.shape("Plan.least_tried", plan.least_tried, (task.n_states,))
 
     info = setup.recorder and setup.recorder.describe(setup.agent, statistics, plan)
+    earlier_visits = None if plan.least_tried is None else statistics.visits
     checked = Plan(policy, budget, None, plan.least_tried, None, info, plan.stop_when_spent)
     return run._replace(
         agent_state=checked_state(state, run.agent_state, "plan"),
-        phase=Phase(checked, deadline, jnp.zeros_like(budget)),
+        phase=Phase(checked, deadline, jnp.zeros_like(budget), earlier_visits, jnp.int32(0)),
         phases=run.phases + 1,
         failures=run.failures + ~jnp.all(plan.converged),
         illegal=run.illegal | illegal,

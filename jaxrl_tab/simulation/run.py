@@ -7,12 +7,17 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
+from jaxrl_tab.agents.base import PhasedAgent
 from jaxrl_tab.agents.messages import Task
 from jaxrl_tab.agents.statistics import Statistics
 from jaxrl_tab.mdp import MDP
 from jaxrl_tab.planning import finite_horizon
 from jaxrl_tab.primitives import arrays
 from jaxrl_tab.simulation.sampling import World
+
+
+# The second counter of a random word, whose first is the time, says what the word draws.
+MOVE_WORD, ACTION_WORD, START_WORD = range(3)
 
 
 class Judge(NamedTuple):
@@ -22,7 +27,7 @@ class Judge(NamedTuple):
     least_good_value: Float[Array, ""]
 
     def is_bad(self, policy: Array, horizon: int) -> Array:
-        values = finite_horizon.policy_values(self.mdp, policy, horizon)[0]
+        values = finite_horizon.induct(self.mdp, policy, horizon)[0]
         return (self.mdp.initial * values[0]).sum() < self.least_good_value
 
 
@@ -66,13 +71,13 @@ def blank_run(setup: Setup, key: Array) -> Run:
     task, zero = setup.task, jnp.int32(0)
     secrets = jax.random.bits(key, (3, 2), jnp.uint32)
     steps = () if task.horizon is None else (task.horizon,)
-    return Run(
+    run = Run(
         secrets=secrets[:2],
         stream=jnp.uint32(0),
         time=zero,
         state=setup.world.start(secrets[2, 0]),
-        counts=jnp.zeros((*steps, *setup.world.moves.thresholds.shape), jnp.int32),
-        agent_state=strongly_typed(setup.agent.init(task)),
+        counts=jnp.zeros((*steps, *task.allowed.shape, setup.world.moves.width), jnp.int32),
+        agent_state=None,
         phase=None,
         phases=zero,
         failures=zero,
@@ -80,6 +85,8 @@ def blank_run(setup: Setup, key: Array) -> Run:
         bad_episodes=zero,
         log=None,
     )
+    known = observed(setup, run) if isinstance(setup.agent, PhasedAgent) else task
+    return run._replace(agent_state=strongly_typed(setup.agent.init(known)))
 
 
 def observed(setup: Setup, run: Run) -> Statistics:

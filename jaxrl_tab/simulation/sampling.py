@@ -1,5 +1,6 @@
 """A model as tables from which one random word draws one outcome."""
 
+import dataclasses
 from typing import NamedTuple
 
 import jax
@@ -13,24 +14,27 @@ from jaxrl_tab.primitives import arrays
 _TOTAL_MASS = 2**31  # Probabilities are rounded to multiples of its inverse.
 
 
-class AliasTable(NamedTuple):
-    """Walker's alias method for R rows of W outcomes, W a power of two.
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class AliasTable:
+    """Walker's alias method for R rows of W outcomes, W a power of two. Flat tables index fastest.
 
     A draw returns an *entry*: next state * W + outcome.
     """
 
-    thresholds: UInt32[Array, "*R W"]
-    entries: UInt32[Array, "*R W 2"]
-
-    @property
-    def width(self) -> int:
-        return self.thresholds.shape[-1]
+    thresholds: UInt32[Array, " R*W"]
+    entries: UInt32[Array, " R*W*2"]
+    width: int = dataclasses.field(metadata={"static": True})
 
     def draw(self, row_start: Array, word: Array) -> Array:
         """Draw from the row that starts at `row_start`, which is its index times W."""
         cell = row_start | (word & (self.width - 1))
-        side = word >= arrays.take(self.thresholds.ravel(), cell)
-        return arrays.take(self.entries.ravel(), 2 * cell + side)
+        return arrays.take(self.entries, 2 * cell + (word >= arrays.take(self.thresholds, cell)))
+
+    def rows(self, indices: Array) -> "AliasTable":
+        """A table of some of the rows."""
+        n_rows = self.thresholds.size // self.width
+        return jax.tree.map(lambda flat: arrays.take(flat.reshape(n_rows, -1), indices).ravel(), self)
 
     def split(self, entry: Array) -> tuple[Array, Array]:
         """An entry's next state and outcome."""
@@ -48,18 +52,17 @@ class World(NamedTuple):
     """What each outcome pays, mapped to [0, 1]."""
     next_states: Int[Array, "S A K"] | None
 
-    def step(self, state: Array, action: Array, word: Array) -> tuple[Array, Array]:
-        """The next state and the outcome, an index below the tables' width."""
-        pair = jnp.uint32(state * self.chances.shape[1] + action)
-        return self.moves.split(self.moves.draw(pair * self.moves.width, word))
+    def step(self, pair: Array, word: Array) -> tuple[Array, Array]:
+        """The next state and the outcome, an index below the tables' width. `pair` is state * A + action."""
+        return self.moves.split(self.moves.draw(jnp.uint32(pair) * self.moves.width, word))
 
     def start(self, word: Array) -> Array:
         """A state from the start distribution."""
         return self.starts.split(self.starts.draw(jnp.uint32(0), word))[0]
 
-    def reward(self, state: Array, action: Array, outcome: Array) -> Array:
+    def reward(self, pair: Array, outcome: Array) -> Array:
         """What an outcome pays, in [0, 1]."""
-        return arrays.take(self.rewards.reshape(*self.rewards.shape[:2], -1), state, action, outcome)
+        return arrays.take(self.rewards.reshape(-1, self.rewards[0, 0].size), pair, outcome)
 
     def by_outcome(self, counts: Array) -> Array:
         """Drop the padding of (..., W) counts, giving (..., noise, K)."""
@@ -69,6 +72,13 @@ class World(NamedTuple):
     def padded_outcomes(self) -> tuple[Array, Array]:
         """The chance and the next state of every outcome, both (S, A, W)."""
         return _pad_outcomes(self.chances, self.next_states)
+
+
+def draw_action(chances: Array, words: Array) -> Array:
+    """One action for each word, from (..., A) probabilities. An action of probability 0 is never drawn."""
+    sums = jnp.moveaxis(arrays.running_sum(jnp.moveaxis(chances, -1, 0)), 0, -1)
+    target = arrays.floats(words) * 2.0**-32 * sums[..., -1]
+    return arrays.first((sums > target[..., None]) | (sums == sums[..., -1:]))
 
 
 def table_width(mdp: MDP) -> int:
@@ -117,7 +127,7 @@ def alias_table(chances: Array, next_states: Array) -> AliasTable:
     capacity = jnp.uint32(_TOTAL_MASS // width)
     own = jnp.arange(width, dtype=jnp.uint32)
 
-    def build(chances: Array, next_states: Array) -> AliasTable:
+    def build(chances: Array, next_states: Array) -> tuple[Array, Array]:
         mass = jnp.uint32(jnp.round(chances * float(_TOTAL_MASS)))
         largest = own == jnp.uint32(arrays.argmax(chances))
         mass = jnp.where(largest, mass + (jnp.uint32(_TOTAL_MASS) - mass.sum(dtype=jnp.uint32)), mass)
@@ -129,11 +139,10 @@ def alias_table(chances: Array, next_states: Array) -> AliasTable:
         kept = jnp.where(heavy, capacity - overpaid, mass)
         outcomes = jnp.stack([own, jnp.where(kept == capacity, own, lender)], -1)
         # The low bits of a word choose the cell, so thresholds live in the bits above them.
-        return AliasTable(kept * jnp.uint32(2 * width), jnp.uint32(next_states)[outcomes] * width + outcomes)
+        return kept * jnp.uint32(2 * width), jnp.uint32(next_states)[outcomes] * width + outcomes
 
-    for _ in chances.shape[:-1]:
-        build = jax.vmap(build)
-    return build(chances, next_states)
+    thresholds, entries = jax.vmap(build)(chances.reshape(-1, width), next_states.reshape(-1, width))
+    return AliasTable(thresholds.ravel(), entries.ravel(), width)
 
 
 def _search(ascending: Array, targets: Array, side: str) -> Array:

@@ -6,6 +6,7 @@ is a stopping time, so by the strong Markov property the lanes laid end to end a
 lane in which a budget runs out is replayed, with the same random words, to find the exact step.
 """
 
+import itertools
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -15,7 +16,7 @@ from jaxtyping import Array, Bool, Int, UInt32
 from jaxrl_tab.primitives import arrays, compiling, random
 from jaxrl_tab.simulation.sampling import AliasTable
 
-_LANE_TABLE_ENTRIES = 2**21
+_LANE_TABLE_ENTRIES = 2**22
 
 
 class Pace(NamedTuple):
@@ -31,7 +32,7 @@ class Pace(NamedTuple):
     @classmethod
     def for_table(cls, entries: int) -> "Pace":
         """The pace for a chain with this many outcomes in all, on the device at hand."""
-        pace = cls(32, 16, 128, 8192) if compiling.on_cpu() else cls(512, 32, 32, 1024)
+        pace = cls(64, 16, 128, 4096) if compiling.on_cpu() else cls(512, 32, 32, 1024)
         return pace._replace(lanes=max(1, min(pace.lanes, _LANE_TABLE_ENTRIES // entries)))
 
 
@@ -69,7 +70,7 @@ class Walker(NamedTuple):
                 lambda: self._splice(before, anchor, length),
                 lambda: (before, jnp.uint32(0), jnp.maximum(patience, arrays.total(seen) // 2), False),
             )
-            walk = self._step_by_step(walk, lane, replay)._replace(stream=before.stream + 1)
+            walk = self._follow(walk, lane, replay)._replace(stream=before.stream + 1)
             # If the anchor was lost, forget it, and pay for the wasted lanes before trying again.
             seen = jnp.where(derailed, 0, seen + before.budget - walk.budget)
             return walk, seen, jnp.where(derailed, self.pace.lanes * length, patience)
@@ -79,7 +80,7 @@ class Walker(NamedTuple):
 
     def _aim(self, walk: Walk, seen: Array, patience: Array) -> tuple[Array, Array]:
         """The anchor, and the length of lanes that should just reach the end of the walk; 0 for no lanes."""
-        pace, n_states = self.pace, len(self.chain.thresholds)
+        pace, n_states = self.pace, walk.counts.size // self.chain.width
         visits = arrays.fold(jnp.add, seen.reshape(n_states, -1), -1)
         elapsed = arrays.floats(arrays.total(visits))
         # A slot not seen yet may still be about to come up, which also bounds how fast rounds grow.
@@ -87,7 +88,7 @@ class Walker(NamedTuple):
         expected = jnp.minimum(lifetimes.min(), walk.steps_left)
         return_time = elapsed / jnp.maximum(visits.max(), 1)
         length = jnp.minimum(expected / pace.lanes + 1, pace.longest_lane)
-        overhead = return_time + (walk.counts.size / 64 + pace.chunk / 2 if compiling.on_cpu() else 0)
+        overhead = return_time + (walk.counts.size / 16 + pace.chunk if compiling.on_cpu() else 0)
         worthwhile = (length >= jnp.minimum(overhead, pace.longest_lane)) & (2 * return_time < pace.longest_lane)
         worthwhile &= _is_running(walk) & (elapsed >= patience) & (pace.lanes > 1)
         return arrays.argmax(visits), jnp.where(worthwhile, arrays.ints(length), 0)
@@ -100,29 +101,34 @@ class Walker(NamedTuple):
         lanes, chunk, size = self.pace.lanes, self.pace.chunk, walk.counts.size
         lane = jnp.arange(lanes, dtype=jnp.uint32)
         home = jnp.uint32(anchor) * self.chain.width
-        limit = jnp.where(length > 0, 4 * length + 2 * chunk, 0)
+        limit = jnp.where(length > 0, (4 * length // chunk + 2) * chunk, 0)
 
-        def is_parked(time: Array, rows: Array) -> Array:
-            return ((time >= length) & (rows == home)) | (time >= limit)
+        def run_chunk(carry: tuple[Array, ...]) -> tuple[Array, ...]:
+            time, entries, earlier_ends, counts = carry
+            times = time + jnp.arange(chunk, dtype=jnp.int32)[:, None]
+            # Separate kernels, or XLA would compute each of these again inside whatever reads it.
+            words = compiling.as_one_kernel(lambda: self._words(walk.stream, times, lane))
+            path = self._trace(entries, words)
 
-        def step(rows: Array, inputs: tuple[Array, Array]) -> tuple[Array, Array]:
-            parked = is_parked(inputs[0], rows)
-            following, outcomes = self._move(rows, inputs[1])
-            return jnp.where(parked, rows, following), jnp.where(parked, size, outcomes) + lane * (size + 1)
+            def find_ends() -> Array:
+                arrivals = jnp.where((times >= length) & (self._row(path[:-1]) == home), times, limit)
+                return jnp.minimum(earlier_ends, arrays.fold(jnp.minimum, arrivals))
 
-        def run_chunk(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-            time, rows, counts = carry
-            times = time + jnp.arange(chunk, dtype=jnp.int32)
-            words = self._words(walk.stream, times[:, None], lane)
-            rows, outcomes = lax.scan(step, rows, (times, words), unroll=not compiling.on_cpu())
-            return time + chunk, rows, arrays.tally(counts, outcomes)
+            ends = compiling.as_one_kernel(find_ends)
+            places = compiling.as_one_kernel(
+                lambda: jnp.where(times < ends, self._outcome(path[:-1], path[1:]), size) + lane * (size + 1)
+            )
+            # In lockstep with longer rounds, lanes must stay where their limit left them.
+            entries = path[-1] if compiling.on_cpu() else jnp.where(time < limit, path[-1], entries)
+            return time + chunk, entries, ends, arrays.tally(counts, places)
 
-        rows = jnp.where(lane == 0, jnp.uint32(walk.state) * self.chain.width, home)
-        _, rows, counts = compiling.while_loop(
-            lambda carry: compiling.in_any_member(~is_parked(carry[0], carry[1]).all()),
+        starts = jnp.where(lane == 0, jnp.uint32(walk.state) * self.chain.width, home)
+        _, entries, ends, counts = compiling.while_loop(
+            lambda carry: compiling.in_any_member(carry[0] < carry[2].max()),
             run_chunk,
-            (jnp.int32(0), rows, jnp.zeros(lanes * (size + 1), jnp.int32)),
+            (jnp.int32(0), starts, jnp.full(lanes, limit), jnp.zeros(lanes * (size + 1), jnp.int32)),
         )
+        rows = jnp.where(ends < limit, home, self._row(entries))
         counts = counts.reshape(lanes, size + 1)[:, :size]
 
         used = arrays.running_sum(arrays.total(counts.reshape(lanes, len(walk.budget), -1), -1))
@@ -140,39 +146,71 @@ class Walker(NamedTuple):
         walk = compiling.select(kept > 0, advanced, walk)
         return walk, jnp.uint32(kept), jnp.where(kept < joined, limit, 0), (kept == joined) & (4 * joined < lanes)
 
-    def _step_by_step(self, walk: Walk, lane: Array, steps: Array) -> Walk:
+    def _follow(self, walk: Walk, lane: Array, steps: Array) -> Walk:
         """Follow one lane's random words for about `steps` steps, and stop exactly where the walk ends."""
-        order = jnp.arange(self.pace.chunk, dtype=jnp.int32)
-        slot_width = walk.counts.size // walk.budget.size
+        chunk = self.pace.chunk
+        play = self._play_in_turn if compiling.on_cpu() else self._play_at_once
 
         def run_chunk(carry: tuple[Array, Walk]) -> tuple[Array, Walk]:
             time, walk = carry
-            words = self._words(walk.stream, time + order, lane)
-            row = jnp.uint32(walk.state) * self.chain.width
-            row, outcomes = lax.scan(self._move, row, words, unroll=not compiling.on_cpu())
-            slots = outcomes // slot_width
-            plays = arrays.total((slots[:, None] == slots) & (order[:, None] <= order), 0)
-            blocked = arrays.first(plays + self.stop_when_spent > arrays.take(walk.budget, slots))
-            taken = jnp.minimum(jnp.minimum(blocked + self.stop_when_spent, len(order)), walk.steps_left)
-            row = jnp.where(taken < len(order), outcomes[jnp.minimum(taken, len(order) - 1)], row)
-            return time + len(order), walk._replace(
-                state=self.chain.split(row)[0],
-                steps_left=walk.steps_left - taken,
-                budget=arrays.tally(walk.budget, slots, -arrays.ints(order < taken)),
-                counts=arrays.tally(walk.counts, outcomes, arrays.ints(order < taken)),
-                spent=blocked < jnp.minimum(len(order), walk.steps_left),
-            )
+            words = self._words(walk.stream, time + jnp.arange(chunk, dtype=jnp.int32), lane)
+            return time + chunk, play(walk, words, jnp.minimum(walk.steps_left, chunk))
 
         def proceed(carry: tuple[Array, Walk]) -> Array:
             return (carry[0] < steps) & _is_running(carry[1])
 
         return compiling.while_loop(proceed, run_chunk, (jnp.int32(0), walk))[1]
 
-    def _move(self, rows: Array, words: Array) -> tuple[Array, Array]:
-        """From the starts of rows in the table: the starts of the next rows, and the outcomes' places."""
-        entries = self.chain.draw(rows, words)
-        outcome = entries & (self.chain.width - 1)
-        return entries - outcome, rows | outcome
+    def _play_in_turn(self, walk: Walk, words: Array, room: Array) -> Walk:
+        """Take up to `room` steps in a scalar loop. Each draw is made a turn ahead, to see its slot."""
+        slot_width = walk.counts.size // walk.budget.size
+
+        def is_affordable(carry: tuple[Array, ...]) -> Array:
+            taken, entry, following, budget, _ = carry
+            left = arrays.take(budget, self._outcome(entry, following) // slot_width)
+            return (taken < room) & (left > self.stop_when_spent)
+
+        def step(carry: tuple[Array, ...]) -> tuple[Array, ...]:
+            taken, entry, following, budget, counts = carry
+            outcome = self._outcome(entry, following)
+            budget, counts = arrays.add_at(budget, outcome // slot_width, -1), arrays.add_at(counts, outcome, 1)
+            word = arrays.take(words, jnp.uint32(taken + 1) % len(words))
+            return taken + 1, following, self._draw(following, word), budget, counts
+
+        entry = jnp.uint32(walk.state) * self.chain.width
+        carry = lax.while_loop(
+            is_affordable, step, (jnp.int32(0), entry, self._draw(entry, words[0]), walk.budget, walk.counts)
+        )
+        spent = carry[0] < room
+        taken, entry, _, budget, counts = compiling.when(spent, step, carry) if self.stop_when_spent else carry
+        return Walk(self.chain.split(entry)[0], walk.steps_left - taken, budget, counts, walk.stream, spent)
+
+    def _play_at_once(self, walk: Walk, words: Array, room: Array) -> Walk:
+        """The same steps without a loop, each turn of which would cost an accelerator a round trip."""
+        path = self._trace(jnp.uint32(walk.state) * self.chain.width, words)
+        outcomes, order = self._outcome(path[:-1], path[1:]), jnp.arange(len(words))
+        slots = outcomes // (walk.counts.size // walk.budget.size)
+        plays = arrays.total((slots[:, None] == slots) & (order[:, None] <= order), 0)
+        blocked = arrays.first(plays + self.stop_when_spent > walk.budget[slots])
+        taken = jnp.minimum(blocked + self.stop_when_spent, room)
+        played = arrays.ints(order < taken)
+        budget, counts = walk.budget.at[slots].add(-played), walk.counts.at[outcomes].add(played)
+        return Walk(self.chain.split(path[taken])[0], walk.steps_left - taken, budget, counts, walk.stream, blocked < room)
+
+    def _trace(self, entries: Array, words: Array) -> Array:
+        """The entries that lanes pass through: the given ones, and one more for each word."""
+        return jnp.stack(list(itertools.accumulate(words, self._draw, initial=entries)))
+
+    def _draw(self, entries: Array, words: Array) -> Array:
+        return self.chain.draw(self._row(entries), words)
+
+    def _row(self, entries: Array) -> Array:
+        """Where in the table the row of an entry's state starts."""
+        return entries & ~jnp.uint32(self.chain.width - 1)
+
+    def _outcome(self, entries: Array, following: Array) -> Array:
+        """Where in the table the outcome lies that led from one entry to the next."""
+        return self._row(entries) | (following & (self.chain.width - 1))
 
     def _words(self, stream: Array, times: Array, lanes: Array) -> Array:
         return random.words(self.secret, stream, jnp.uint32(times) * self.pace.lanes + lanes)

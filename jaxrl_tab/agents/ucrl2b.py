@@ -1,0 +1,32 @@
+"""UCRL2B (Fruit, Pirotta and Lazaric 2020)."""
+
+from typing import Any
+
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from jaxrl_tab.agents.base import PhasedAgent, parameter
+from jaxrl_tab.agents.messages import Plan
+from jaxrl_tab.agents.optimism import optimistic_plan
+from jaxrl_tab.agents.statistics import Statistics
+from jaxrl_tab.confidence import ConfidenceSet, box, radii
+
+
+class UCRL2B(PhasedAgent):
+    """UCRL2 with an empirical Bernstein interval for each reward and each transition probability."""
+
+    delta: float = parameter(0.05, 0, 1, ends="()")
+    """The chance that the confidence sets fail."""
+    scale: float = parameter(1.0)
+    """Multiplies every radius."""
+
+    def confidence_sets(self, statistics: Statistics) -> tuple[Array, ConfidenceSet]:
+        """The optimistic rewards, and the box of transitions."""
+        n, p_hat, shape = statistics.n, statistics.p_hat, statistics.task.allowed.shape
+        r_radius = self.scale * radii.bernstein(statistics.reward_variance, n, *shape, self.delta)
+        p_radius = self.scale * radii.bernstein(p_hat * (1 - p_hat), n[..., None], *shape, self.delta)
+        upper = jnp.where(statistics.visits[..., None] > 0, jnp.minimum(p_hat + p_radius, 1), 1)
+        return jnp.minimum(statistics.r_hat + r_radius, 1), box(jnp.maximum(p_hat - p_radius, 0), upper)
+
+    def plan(self, state: Any, statistics: Statistics, key: Array) -> tuple[Any, Plan]:
+        return state, optimistic_plan(statistics, *self.confidence_sets(statistics))

@@ -1,0 +1,32 @@
+"""UCRL3 (Bourel, Maillard and Talebi 2020)."""
+
+from typing import Any
+
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from jaxrl_tab.agents.base import PhasedAgent, parameter
+from jaxrl_tab.agents.messages import Plan
+from jaxrl_tab.agents.optimism import optimistic_plan
+from jaxrl_tab.agents.statistics import Statistics
+from jaxrl_tab.confidence import adaptive_box, radii
+
+
+class UCRL3(PhasedAgent):
+    """Time-uniform intervals for each transition probability, and optimism over an adaptive support."""
+
+    delta: float = parameter(0.05, 0, 1, ends="()")
+    """The chance that the confidence sets fail."""
+    scale: float = parameter(1.0)
+    """Multiplies every radius."""
+
+    def plan(self, state: Any, statistics: Statistics, key: Array) -> tuple[Any, Plan]:
+        n, p_hat, shape = statistics.n, statistics.p_hat, statistics.task.allowed.shape
+        visited = statistics.visits > 0
+        r_radius = self.scale * radii.ucrl3_reward(statistics.reward_variance, n, *shape, self.delta)
+        rewards = jnp.where(visited, jnp.minimum(statistics.r_hat + r_radius, 1), 1)
+        ends = radii.ucrl3_interval(p_hat, n[..., None], *shape, self.delta)
+        lower, upper = (jnp.clip(p_hat + self.scale * (end - p_hat), 0, 1) for end in ends)
+        slack = 10 * (p_hat > 0).sum(-1) / n.max() ** (2 / 3)
+        plausible = adaptive_box(lower, jnp.where(visited[..., None], upper, 1), p_hat > 0, slack)
+        return state, optimistic_plan(statistics, rewards, plausible)

@@ -1,0 +1,122 @@
+"""The linear equations of a chain (a model with one action), solved so that they can be differentiated.
+
+Values are split into an offset for each class and a part that is zero at the class's root. That keeps the
+equations well conditioned as the discount nears 1, and lets one system serve both criteria.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.scipy import linalg
+from jax.scipy.sparse.linalg import gmres
+from jaxtyping import Array
+
+from jaxrl_tab.mdp import MDP
+from jaxrl_tab.planning import graph
+from jaxrl_tab.planning.backups import Discount, drift
+from jaxrl_tab.primitives import arrays, compiling
+
+DIRECT_STATES = 4096
+"""Larger chains are solved by GMRES, in memory linear in their size."""
+_RESTART, _RESTARTS = 40, 100
+
+
+class Equations(NamedTuple):
+    """leak * u - discount * drift(u) + offset = b, where only states certain of their class have an offset."""
+
+    chain: MDP
+    classes: graph.Classes
+    invert: Callable[[Array], Array]
+
+    def solve(self, b: Array) -> tuple[Array, Array]:
+        """The offset and u."""
+        return _unpack(self.classes, self.invert(b))
+
+    def until_settled(self, b: Array) -> Array:
+        """The expected sum of b until the chain is certain of its class."""
+        return jnp.where(self.classes.certain, 0, self.solve(jnp.where(self.classes.certain, 0, b))[1])
+
+    def limit(self, b: Array) -> Array:
+        """The long-run mean of b from each state."""
+        settled = self.solve(b)[0]
+        return settled + self.until_settled(drift(self.chain, settled)[:, 0])
+
+
+def equations(chain: MDP, discount: Discount | None, *, strict: bool = True) -> Equations:
+    """Factor a chain's equations, with `None` for average reward. If `strict`, failed solves give NaN."""
+    n_states = chain.n_states
+    factor, leak = (1.0, 0.0) if discount is None else (discount.factor, discount.leak)
+    one_class = graph.Classes(jnp.zeros(n_states, jnp.int32), jnp.ones(n_states, bool))
+    fixed, fixed_factor, fixed_leak = lax.stop_gradient((chain, factor, leak))
+    classes = graph.recurrent_classes(fixed) if discount is None else one_class
+
+    def apply(x: Array) -> Array:
+        offset, u = _unpack(classes, x)
+        return leak * u - factor * drift(chain, u)[:, 0] + offset
+
+    index = jnp.arange(n_states)
+    moves = jnp.where(fixed.successors[:, 0] == index[:, None], 0, fixed_factor * fixed.probabilities[:, 0])
+    diagonal = fixed_leak + moves.sum(1)  # Not 1 - P[s, s], in which a small leak would round away.
+    if n_states <= DIRECT_STATES:
+        if fixed.next_states is not None:
+            moves = jnp.zeros((n_states, n_states)).at[index[:, None], fixed.next_states[:, 0]].add(moves)
+        members = classes.certain[:, None] & (classes.root[:, None] == index)
+        matrix = jnp.where(classes.is_root, members, jnp.diag(diagonal) - moves)
+        # One system at a time: batched LAPACK calls can deadlock on a CPU.
+        factors = compiling.as_one_kernel(lambda: linalg.lu_factor(matrix))
+
+        def solver(transposed: int) -> Callable[[Any, Array], Array]:
+            return lambda _, b: compiling.as_one_kernel(lambda: linalg.lu_solve(factors, b, transposed))
+
+        forward, backward = solver(0), solver(1)
+    else:
+        scaling = jnp.where(classes.is_root, 1, diagonal)
+
+        def iterative(matvec: Callable[[Array], Array], b: Array) -> Array:
+            size, precision = jnp.maximum(abs(b).max(), 1e-30), arrays.epsilon() ** 0.75
+            y, _ = gmres(lambda y: matvec(y / scaling), b / size, tol=precision, restart=_RESTART, maxiter=_RESTARTS)
+            x = y / scaling * size
+            solved = jnp.linalg.norm((matvec(x) - b) / size) <= 100 * precision * jnp.linalg.norm(b / size)
+            return jnp.where(solved | (not strict), x, jnp.nan)
+
+        forward = backward = iterative
+    return Equations(chain, classes, lambda b: lax.custom_linear_solve(apply, b, forward, backward))
+
+
+def discounted_values(chain: MDP, discount: Discount) -> Array:
+    """A chain's values."""
+    offset, relative = equations(chain, discount).solve(chain.mean_rewards[:, 0])
+    return offset / discount.leak + relative
+
+
+def gain_and_bias(system: Equations) -> tuple[Array, Array]:
+    """A chain's gain, and its bias, whose long-run mean is 0."""
+    rewards = system.chain.mean_rewards[:, 0]
+    gain, bias = jnp.zeros_like(rewards), jnp.zeros_like(rewards)
+    for _ in range(2):  # The second pass mends the rounding of the first.
+        residual = rewards + drift(system.chain, bias)[:, 0] - gain
+        correction = system.limit(residual)
+        gain, bias = gain + correction, bias + system.solve(residual - correction)[1]
+    return gain, bias - system.limit(bias)
+
+
+def with_derivative(result: Any, formula: Callable[..., Any], *arguments: Any) -> Any:
+    """`result`, differentiated as `formula(*arguments)` would be. The formula is otherwise never evaluated."""
+
+    @jax.custom_jvp
+    def identity(result: Any, arguments: tuple) -> Any:
+        return result
+
+    @identity.defjvp
+    def derivative(primals: tuple, tangents: tuple) -> tuple[Any, Any]:
+        return identity(*primals), jax.jvp(formula, primals[1], tangents[1])[1]
+
+    return identity(result, jax.tree.map(jnp.asarray, arguments))
+
+
+def _unpack(classes: graph.Classes, x: Array) -> tuple[Array, Array]:
+    """Each root's entry of x holds its class's offset."""
+    return jnp.where(classes.certain, x[classes.root], 0), jnp.where(classes.is_root, 0, x)

@@ -1,0 +1,64 @@
+"""Policy iteration for average reward on any model (Puterman 1994, Section 9.2)."""
+
+from typing import Any
+
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array
+
+from jaxrl_tab.mdp import MDP
+from jaxrl_tab.planning import backups, linear, policies, solutions
+from jaxrl_tab.planning.solutions import AverageSolution
+from jaxrl_tab.primitives import arrays
+
+
+def policy_iteration(mdp: MDP, policy: Array, tolerance: Any, max_iterations: Any) -> AverageSolution:
+    """Improve the gain wherever that is possible, and otherwise the bias, until neither improves."""
+
+    def step(carry: tuple[AverageSolution, Array]) -> tuple[AverageSolution, Array]:
+        solution, improved = _evaluate_and_improve(mdp, carry[1], tolerance)
+        return solution._replace(iterations=carry[0].iterations + 1), improved
+
+    def proceed(carry: tuple[AverageSolution, Array]) -> Array:
+        solution, improved = carry
+        return (solution.policy != improved).any() & (solution.iterations < jnp.maximum(max_iterations, 1))
+
+    zeros, q_values = jnp.zeros(mdp.n_states), jnp.zeros(mdp.allowed.shape)
+    unsolved = AverageSolution(zeros, zeros, q_values, policy - 1, zeros[0], jnp.bool(False), jnp.int32(0))
+    return lax.while_loop(proceed, step, (unsolved, policy))[0]
+
+
+def _evaluate_and_improve(mdp: MDP, policy: Array, tolerance: Any) -> tuple[AverageSolution, Array]:
+    """A policy's gain, bounded against the optimum, and a better policy if there is one."""
+    chain = policies.induced_chain(mdp, policy)
+    system = linear.equations(chain, None, strict=False)
+    gain, bias = linear.gain_and_bias(system)
+    scale = backups.reward_sizes(chain).max()
+
+    advantages = mdp.mean_rewards + backups.drift(mdp, bias) - gain[:, None]
+    rounding = backups.drift_rounding(mdp, bias) + backups.mean_rounding(mdp) * (backups.reward_sizes(mdp) + abs(gain)[:, None])
+    residuals = arrays.pick(abs(advantages) + rounding, policy)
+    class_error = jnp.where(system.classes.certain, residuals, 0).max()
+
+    # What rounding took from the gain is kept beside it: a leak of 1e-8 to a better class must be seen.
+    remainder = system.until_settled(backups.drift(chain, gain)[:, 0])
+    noise = abs(system.until_settled(backups.drift_rounding(chain, gain)[:, 0]))
+    gain_change = backups.drift(mdp, gain) + backups.drift(mdp, remainder)
+    changes_gain = backups.expectation(mdp, arrays.floats(backups.rises(mdp, gain) != 0))
+    margin = backups.drift_rounding(mdp, gain) + backups.next_value(mdp, noise) + noise[:, None]
+    margin += 2 * jnp.minimum(class_error, solutions.acceptable_error(tolerance, scale)) * changes_gain
+    is_played = policy[:, None] == jnp.arange(mdp.n_actions)
+    raises_gain = mdp.allowed & ~is_played & (gain_change > margin)
+    keeps_gain = mdp.allowed & (is_played | (gain_change >= -margin))
+
+    raises_bias = keeps_gain & (advantages - rounding > 2 * residuals.max())
+    better = jnp.where(raises_gain.any(), raises_gain, raises_bias)
+    scores = jnp.where(better, jnp.where(raises_gain.any(), gain_change, advantages), -jnp.inf)
+    improved = jnp.where(better.any(1), arrays.argmax(scores), policy)
+
+    bound = jnp.maximum(class_error, jnp.where(keeps_gain, advantages + rounding, 0).max())
+    bound = jnp.where(raises_gain.any(), jnp.inf, bound + (abs(remainder) + noise).max())
+    bias = bias - bias.min()
+    q_values = jnp.where(keeps_gain, advantages + bias[:, None], -jnp.inf)
+    converged = solutions.meets(bound, tolerance, scale)
+    return AverageSolution(gain, bias, q_values, policy, bound, converged, jnp.int32(0)), improved

@@ -1,0 +1,75 @@
+"""What the planners return, and how accurate they try to be."""
+
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int
+
+from jaxrl_tab.primitives import arrays
+
+
+class DiscountedSolution(NamedTuple):
+    """Values under a discount."""
+
+    values: Float[Array, " S"]
+    q_values: Float[Array, "S A"]
+    """-inf for actions that are not allowed."""
+    policy: Array
+    error_bound: Float[Array, ""]
+    """No value is further than this from the truth, rounding included."""
+    converged: Bool[Array, ""]
+    """Whether the bound met the tolerance."""
+    iterations: Int[Array, ""]
+
+
+class AverageSolution(NamedTuple):
+    """Long-run reward per step."""
+
+    gain: Float[Array, " S"]
+    """The same in every state if the model communicates."""
+    bias: Float[Array, " S"]
+    """The bias of the policy, shifted so that its least entry is 0."""
+    q_values: Float[Array, "S A"]
+    """r + P @ bias - gain. -inf for actions that are not allowed or, in a solution, that lose gain."""
+    policy: Array
+    error_bound: Float[Array, ""]
+    """No gain is further than this from the truth, rounding included."""
+    converged: Bool[Array, ""]
+    """Whether the bound met the tolerance."""
+    iterations: Int[Array, ""]
+
+    @property
+    def values(self) -> Float[Array, " S"]:
+        """The bias, under the name that the other criteria use."""
+        return self.bias
+
+
+class FiniteHorizonSolution(NamedTuple):
+    """Values for each step of an episode, first step first."""
+
+    values: Float[Array, "H+1 S"]
+    q_values: Float[Array, "H S A"]
+    """-inf for actions that are not allowed."""
+    policy: Array
+    error_bound: Float[Array, ""]
+    """No value is further than this from the truth. All of it is rounding."""
+    converged: Bool[Array, ""]
+    """Whether the bound met the tolerance."""
+
+
+def acceptable_error(tolerance: Any, scale: Array) -> Array:
+    """The tolerance; by default 1e-4 of the scale in float32, and 1e-8 in float64."""
+    return jnp.asarray(_by_precision(1e-4, 1e-8) * scale if tolerance is None else tolerance)
+
+
+def target_error(tolerance: Any, scale: Array) -> Array:
+    """What iterations aim for: below the tolerance, to leave room for rounding."""
+    return jnp.asarray(_by_precision(2e-6, 1e-11) * scale if tolerance is None else 0.9 * tolerance)
+
+
+def meets(error_bound: Array, tolerance: Any, scale: Array) -> Array:
+    return jnp.isfinite(error_bound) & (error_bound <= acceptable_error(tolerance, scale))
+
+
+def _by_precision(single: float, double: float) -> float:
+    return single if arrays.epsilon() > 1e-10 else double

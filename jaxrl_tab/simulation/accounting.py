@@ -1,0 +1,83 @@
+"""Regret from counts. The same code runs traced in the active precision, and on the host in float64."""
+
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from jaxrl_tab import checks
+from jaxrl_tab.agents.messages import Task
+from jaxrl_tab.mdp import MDP
+from jaxrl_tab.planning import evaluation, hardness
+from jaxrl_tab.simulation.run import Judge, Setup
+from jaxrl_tab.simulation.sampling import World
+from jaxrl_tab.simulation.schedule import Schedule
+
+
+class Reference(NamedTuple):
+    """What regret is measured against, in the user's units."""
+
+    optimum: Any
+    """The start distribution's optimal gain, or its value over the horizon."""
+    losses: Float[Array, "S A noise #K"]
+    """The regret of each outcome."""
+    gaps: Float[Array, "*H S A"]
+    """The pseudo-regret of each visit."""
+    policy: Any
+    converged: Any
+    communicating: Any
+
+    @classmethod
+    def of(cls, mdp: MDP, horizon: int | None) -> "Reference":
+        """Solve a model. Outside a trace the result is in NumPy arrays."""
+        solution = evaluation.solve(mdp, horizon=horizon)
+        xp: Any = jnp if checks.is_traced(solution) else np
+        solution = type(solution)(*map(xp.asarray, solution))
+        optimum = (mdp.initial * evaluation.worth(solution)).sum()
+        paid = mdp.reward_range[:, None] if mdp.reward_noise == "bernoulli" else mdp.rewards[:, :, None]
+        losses = xp.broadcast_to(optimum / (horizon or 1) - paid, (*mdp.allowed.shape, *paid.shape[-2:]))
+        gaps = optimum - mdp.mean_rewards if horizon is None else solution.q_values.max(-1, keepdims=True) - solution.q_values
+        communicating = xp.asarray(hardness.is_communicating(mdp))
+        return cls(optimum, losses, xp.where(mdp.allowed, gaps, 0), solution.policy, solution.converged, communicating)
+
+    def regrets(self, counts: Any, visits: Any) -> tuple[Any, Any]:
+        """Realised regret and pseudo-regret, over any leading axes of the counts and the visits."""
+
+        def weigh(table: Any, weights: Any) -> Any:
+            return (table * weights).reshape(*table.shape[: table.ndim - weights.ndim], -1).sum(-1)
+
+        return weigh(counts, self.losses), weigh(visits, self.gaps)
+
+    def setup(self, agent: Any, mdp: MDP, world: World, schedule: Schedule, epsilon: Any) -> Setup:
+        """All that a run of this agent needs."""
+        told = self.policy if agent.is_told_solution else None
+        task = Task(mdp.allowed, mdp.reward_range, np.int32(schedule.steps), schedule.horizon, told)  # type: ignore[arg-type]
+        return Setup(agent, task, world, None if epsilon is None else Judge(mdp, self.optimum - epsilon))
+
+
+class JaxrlTabWarning(UserWarning):
+    """A result that does not mean what it usually does."""
+
+
+def concerns(failures: int, communicating: bool, absorbing: list[str], horizon: int | None) -> list[str]:
+    """What a user must know before trusting the regret."""
+    messages = []
+    if failures:
+        messages.append(f"the agent's planner failed to converge {failures} times; see planner_failures")
+    if horizon is None and not communicating:
+        messages.append("the model does not communicate, so regret bounds do not apply and regret may be linear")
+        if absorbing:
+            messages[-1] = (
+                f"the model does not communicate: it ends in absorbing states ({', '.join(map(repr, absorbing[:5]))}"
+                f"{', ...' if len(absorbing) > 5 else ''}), so long-run regret is meaningless. Give a horizon and "
+                "episodes, or restart it: restart(mdp), or restart=true on the command line"
+            )
+    return messages
+
+
+def illegal_action(agent: Any) -> ValueError:
+    return ValueError(
+        f"{type(agent).__name__} chose an action that is not allowed, or a policy that is not a distribution over "
+        "the allowed actions; mask its choices with task.allowed"
+    )

@@ -1,0 +1,88 @@
+"""The record of phases, which is compiled in only on request."""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int
+
+from jaxrl_tab.agents.messages import Plan
+from jaxrl_tab.agents.statistics import Statistics
+from jaxrl_tab.mdp import MDP
+from jaxrl_tab.planning import backups
+from jaxrl_tab.primitives import arrays
+from jaxrl_tab.simulation.run import Run
+from jaxrl_tab.theory.optimism import is_plausible
+
+
+class PhaseRecord(NamedTuple):
+    """One entry for each phase, in the user's units. Entries after the last phase have length 0.
+
+    With v the phase's visits, w its optimistic bias, and a tilde for the optimistic model, `regret` is the
+    sum of the four terms. Fields that an agent cannot supply are `None`.
+    """
+
+    start: Int[Array, " P"]
+    """The phase's first step, from 1."""
+    length: Int[Array, " P"]
+    regret: Float[Array, " P"]
+    """v @ (optimal gain - r)."""
+    optimistic_gain: Float[Array, " P"] | None = None
+    iterations: Int[Array, " P"] | None = None
+    plausible: Bool[Array, " P"] | None = None
+    """Whether the true model lay in the confidence set. For agents with `confidence_radii`, as UCRL2 has."""
+    reward_term: Float[Array, " P"] | None = None
+    """v @ (r~ - r)."""
+    transition_term: Float[Array, " P"] | None = None
+    """v @ (P~ - P) w."""
+    martingale_term: Float[Array, " P"] | None = None
+    """v @ (P - I) w."""
+    optimism_term: Float[Array, " P"] | None = None
+    """v @ (optimal gain - r~ - (P~ - I) w), which the proof drops: if plausible, at most length * tolerance."""
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class PhaseRecorder:
+    """Writes a `PhaseRecord`. It holds the truth, which the agent never sees."""
+
+    unit: MDP
+    """The model, with rewards in [0, 1]."""
+    gain: Float[Array, ""]
+    """In the user's units."""
+    capacity: int = dataclasses.field(metadata={"static": True})
+
+    def describe(self, agent: Any, statistics: Statistics, plan: Plan) -> PhaseRecord:
+        """A phase's entry, with an (S, A) table of rates in place of each sum over its visits."""
+        low, extent = self.unit.reward_range[0], jnp.ptp(self.unit.reward_range)
+        rewards, solution = self.unit.mean_rewards, plan.info
+        entry = PhaseRecord(statistics.time, jnp.ones(rewards.shape, jnp.int32), self.gain - low - extent * rewards)
+        if hasattr(agent, "confidence_radii"):
+            r_radius, p_radius = agent.confidence_radii(statistics)
+            entry = entry._replace(plausible=is_plausible(self.unit, statistics.p_hat, statistics.r_hat, p_radius, r_radius))
+        if solution is None:
+            return entry
+        promised = jnp.where(self.unit.allowed, solution.q_values, 0) - solution.values[:, None]
+        drift = backups.drift(self.unit, solution.values)
+        return entry._replace(
+            optimistic_gain=low + extent * solution.gain,
+            iterations=solution.iterations,
+            reward_term=extent * (solution.rewards - rewards),
+            transition_term=extent * (promised - solution.rewards - drift),
+            martingale_term=extent * drift,
+            optimism_term=self.gain - low - extent * promised,
+        )
+
+    def blank(self, run: Run) -> PhaseRecord:
+        """A record with no phases."""
+        return jax.tree.map(lambda field: jnp.zeros(self.capacity, field.dtype), run.phase.plan.info)
+
+    def write(self, run: Run) -> Run:
+        """Bring the current phase's entry up to date. Phases past the capacity are left out."""
+
+        def update(column: Array, field: Array) -> Array:
+            value = (run.phase.used * field).sum(dtype=field.dtype) if field.ndim else field
+            return column.at[arrays.ints(run.phases - 1)].set(value, mode="drop")
+
+        return run._replace(log=jax.tree.map(update, run.log, run.phase.plan.info))

@@ -1,0 +1,76 @@
+"""How long a run lasts, and when it is read."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from jaxrl_tab import checks
+from jaxrl_tab.agents.base import Agent, PhasedAgent, StepAgent
+
+_DEFAULT_CHECKPOINTS = 40
+
+
+@dataclasses.dataclass(frozen=True)
+class Schedule:
+    """A run's length and checkpoints, both in steps or, if there is a horizon, in episodes."""
+
+    length: int
+    horizon: int | None
+    checkpoints: tuple[int, ...]
+
+    @classmethod
+    def of(cls, steps: Any, horizon: Any, episodes: Any, checkpoints: Any) -> "Schedule":
+        """Check the user's arguments."""
+        if steps is not None and horizon is None and episodes is None:
+            length = checks.count("steps", steps)
+        elif steps is None and horizon is not None and episodes is not None:
+            horizon, length = checks.count("horizon", horizon, high=checks.MAX_HORIZON), checks.count("episodes", episodes)
+            checks.count("horizon times episodes", horizon * length)
+        else:
+            raise ValueError("give either steps, or both horizon and episodes")
+        return cls(length, horizon, _checkpoints(_DEFAULT_CHECKPOINTS if checkpoints is None else checkpoints, length))
+
+    @property
+    def unit(self) -> str:
+        return "step" if self.horizon is None else "episode"
+
+    @property
+    def steps(self) -> int:
+        return self.length * (self.horizon or 1)
+
+    @property
+    def stops(self) -> np.ndarray:
+        """The checkpoints in steps."""
+        return np.array(self.checkpoints, np.int32) * np.int32(self.horizon or 1)
+
+    def check(self, agent: Agent, epsilon: Any = None) -> None:
+        """Check that an agent, and a request to count bad episodes, suit this setting."""
+        if not isinstance(agent, PhasedAgent | StepAgent):
+            hint = f"; did you mean {agent.__name__}()?" if isinstance(agent, type) else ""
+            raise TypeError(f"expected an instance of PhasedAgent or StepAgent, not {agent!r}{hint}")
+        name = type(agent).__name__
+        if self.horizon is None and "average" not in agent.settings:
+            raise ValueError(f"{name} is an episodic agent: give horizon and episodes instead of steps")
+        if self.horizon is not None and "episodic" not in agent.settings:
+            raise ValueError(f"{name} is an average-reward agent: give steps instead of horizon and episodes")
+        for field in dataclasses.fields(agent):  # type: ignore[arg-type]
+            if "interval" in field.metadata and np.ndim(value := getattr(agent, field.name)):
+                checks.scalar(f"{name}'s {field.name}", value)
+        if epsilon is not None:
+            if self.horizon is None:
+                raise ValueError("epsilon counts bad episodes, so it needs horizon and episodes")
+            checks.scalar("epsilon", epsilon, 0, ends="(]")
+
+
+def _checkpoints(given: Any, length: int) -> tuple[int, ...]:
+    if np.ndim(given):
+        checks.count("the number of checkpoints", len(given), 0, checks.MAX_CHECKPOINTS)
+        return tuple(sorted({checks.count("a checkpoint", point, 1, length) for point in given} | {length}))
+    count = min(checks.count("checkpoints", given, 1, checks.MAX_CHECKPOINTS), length)
+    # Half are evenly spaced, and the others fill the first gap geometrically, so both kinds of axis draw well.
+    n_early = min(count // 2, max(length // count - 1, 0))
+    even = np.arange(1, count - n_early + 1) * length // (count - n_early)
+    early = np.geomspace(max(1, min(100, even[0] // 1000)), even[0], n_early, endpoint=False).astype(np.int64)
+    rank = np.arange(n_early)
+    return (*(np.maximum.accumulate(early - rank) + rank).tolist(), *even.tolist())
