@@ -3,6 +3,7 @@
 A traced value cannot be inspected, so the checks on values let it through.
 """
 
+import collections
 import difflib
 import math
 import numbers
@@ -81,6 +82,12 @@ def choice(name: str, value: Any, options: Collection[str]) -> None:
     hint = f" (did you mean {nearest[0]!r}?)" if nearest else ""
     listed = ", ".join(list(options)[:40]) + (", ..." if len(options) > 40 else "")
     raise ValueError(f"unknown {name} {value!r}{hint}; valid: {listed or 'none'}")
+
+
+def distinct(kind: str, values: Collection[Any]) -> None:
+    """Check that no value is repeated."""
+    if len(set(values)) < len(values):
+        raise ValueError(f"the {kind} {collections.Counter(values).most_common(1)[0][0]!r} is given twice")
 
 
 def table(what: str, *sizes: int) -> None:

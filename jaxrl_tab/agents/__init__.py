@@ -5,7 +5,7 @@ from jaxrl_tab.agents.imed import IMEDRL
 from jaxrl_tab.agents.kl_ucrl import KLUCRL
 from jaxrl_tab.agents.messages import Observation, Plan, Task, Transition
 from jaxrl_tab.agents.optimism import optimistic_plan
-from jaxrl_tab.agents.optimistic_q_learning import UCBQLearning, OptimisticQLearning
+from jaxrl_tab.agents.optimistic_q_learning import OptimisticQLearning, UCBQLearning
 from jaxrl_tab.agents.psrl import PSRL, TSDE, EpisodicPSRL
 from jaxrl_tab.agents.q_learning import QLearning
 from jaxrl_tab.agents.references import Oracle, Random
@@ -40,7 +40,33 @@ CATALOGUE: dict[str, type[Agent]] = {
 """The agents under their names on the command line."""
 
 __all__ = [
-    "CATALOGUE", "IMEDRL", "KLUCRL", "PSRL", "RLSVI", "SCAL", "TSDE", "UCBVI", "UCRL2", "UCRL2B", "UCRL3", "Agent",
-    "EpisodicPSRL", "Observation", "OptimisticQLearning", "Oracle", "PhasedAgent", "Plan", "QLearning", "RMaxE",
-    "Random", "Statistics", "StepAgent", "Task", "Transition", "UCBQLearning", "optimistic_plan", "option", "parameter",
+    "CATALOGUE",
+    "IMEDRL",
+    "KLUCRL",
+    "PSRL",
+    "RLSVI",
+    "SCAL",
+    "TSDE",
+    "UCBVI",
+    "UCRL2",
+    "UCRL2B",
+    "UCRL3",
+    "Agent",
+    "EpisodicPSRL",
+    "Observation",
+    "OptimisticQLearning",
+    "Oracle",
+    "PhasedAgent",
+    "Plan",
+    "QLearning",
+    "RMaxE",
+    "Random",
+    "Statistics",
+    "StepAgent",
+    "Task",
+    "Transition",
+    "UCBQLearning",
+    "optimistic_plan",
+    "option",
+    "parameter",
 ]

@@ -15,7 +15,9 @@ from jaxrl_tab.agents.messages import Observation, Plan, Task, Transition
 from jaxrl_tab.agents.statistics import Statistics
 
 
-def parameter(default: float | None, low: float = 0, high: float = math.inf, *, ends: str = "[]", whole: bool = False) -> Any:
+def parameter(
+    default: float | None, low: float = 0, high: float = math.inf, *, ends: str = "[]", whole: bool = False
+) -> Any:
     """Declare a numeric parameter and its valid interval. A default of `None` makes it optional."""
     return dataclasses.field(default=default, metadata={"interval": (low, high, ends), "whole": whole})
 
@@ -39,7 +41,7 @@ class Agent(abc.ABC):
 
     def __init_subclass__(cls) -> None:
         dataclasses.dataclass(frozen=True, kw_only=True)(cls)
-        jax.tree_util.register_pytree_node(cls, cls._flatten, cls._unflatten)
+        jax.tree_util.register_pytree_node(cls, cls.tree_flatten, cls.tree_unflatten)
 
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):  # type: ignore[arg-type]
@@ -53,14 +55,16 @@ class Agent(abc.ABC):
                 checks.number(name, value, low, high, ends=ends)
                 if field.metadata["whole"] and not checks.is_traced(value) and np.any(np.mod(value, 1)):
                     raise ValueError(f"{name} must be a whole number, not {value}")
+            if type(value) is int and not isinstance(field.default, int):
+                object.__setattr__(self, field.name, float(value))  # So that 1 and 0.5 share a compilation.
 
-    def _flatten(self) -> tuple[list[Any], tuple[Any, ...]]:
+    def tree_flatten(self) -> tuple[list[Any], tuple[Any, ...]]:
         fixed = {name: value for name, value in vars(self).items() if isinstance(value, str | bool)}
         traced = {name: value for name, value in vars(self).items() if name not in fixed}
         return list(traced.values()), (tuple(traced), tuple(fixed.items()))
 
     @classmethod
-    def _unflatten(cls, layout: tuple[Any, ...], leaves: Sequence[Any]) -> Self:
+    def tree_unflatten(cls, layout: tuple[Any, ...], leaves: Sequence[Any]) -> Self:
         agent = object.__new__(cls)  # JAX passes placeholders, which must not be validated.
         vars(agent).update(zip(layout[0], leaves, strict=True))
         vars(agent).update(layout[1])

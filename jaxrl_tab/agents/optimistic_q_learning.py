@@ -60,7 +60,9 @@ class UCBQLearning(StepAgent):
         if self.bonus == "practical":
             bonus = radii.practical(n, horizon - step.step)
         else:
-            bonus = jnp.sqrt(float(horizon**3) * jnp.log(float(task.allowed.size) * task.steps / self.delta) / n)
+            bonus = jnp.sqrt(
+                float(horizon**3) * jnp.log(float(task.allowed.size) * task.steps / self.delta) / n
+            )
         target = step.reward + jnp.minimum(state.next_value(step), horizon) + self.scale * bonus
         return state.moved(step, target, (horizon + 1) / (horizon + n))
 

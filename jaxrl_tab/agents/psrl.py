@@ -59,7 +59,9 @@ class EpisodicPSRL(PhasedAgent):
         rows = _sample_transitions(row_key, statistics, self.prior)
         noise = self.scale * jax.random.normal(reward_key, weight.shape) / jnp.sqrt(arrays.floats(weight))
         rewards = jnp.where(task.allowed, statistics.reward_sums / weight + noise, -jnp.inf)
-        q_values = backups.backward_induction(lambda values, _: rewards + rows.expectation(values), task.n_states, task.horizon)
+        q_values = backups.backward_induction(
+            lambda values, _: rewards + rows.expectation(values), task.n_states, task.horizon
+        )
         return state, Plan(backups.greedy(q_values), duration=1)
 
 

@@ -37,8 +37,14 @@ class QLearning(StepAgent):
     def update(self, state: QTable, step: Transition) -> QTable:
         future = state.next_value(step)
         if step.task.horizon is None:
-            future = self.discount * future if self.target == "discounted" else future - backups.best(state.values[0, 0])
-        return state.moved(step, step.reward + future, jnp.exp(-self.decay * jnp.log(state.visit_number(step))))
+            future = (
+                self.discount * future
+                if self.target == "discounted"
+                else future - backups.best(state.values[0, 0])
+            )
+        return state.moved(
+            step, step.reward + future, jnp.exp(-self.decay * jnp.log(state.visit_number(step)))
+        )
 
     def policy(self, state: QTable, task: Task) -> Array:
         return state.greedy_policy(task)

@@ -20,7 +20,10 @@ class QTable(NamedTuple):
     @classmethod
     def filled(cls, task: Task, value: Array | float) -> "QTable":
         shape = (task.horizon or 1, *task.allowed.shape)
-        return cls(jnp.where(task.allowed, jnp.full(shape, arrays.floats(value)), -jnp.inf), jnp.zeros(shape, jnp.int32))
+        return cls(
+            jnp.where(task.allowed, jnp.full(shape, arrays.floats(value)), -jnp.inf),
+            jnp.zeros(shape, jnp.int32),
+        )
 
     def best_action(self, now: Observation) -> Array:
         """The greedy action, with ties going to the least visited."""
@@ -35,7 +38,9 @@ class QTable(NamedTuple):
         if step.task.horizon is None:
             return backups.best(arrays.take(self.values, 0, step.next_state))
         following = jnp.minimum(step.step + 1, step.task.horizon - 1)
-        return jnp.where(following > step.step, backups.best(arrays.take(self.values, following, step.next_state)), 0)
+        return jnp.where(
+            following > step.step, backups.best(arrays.take(self.values, following, step.next_state)), 0
+        )
 
     def visit_number(self, step: Transition) -> Array:
         """Which visit to its pair a transition is, from 1."""

@@ -28,7 +28,9 @@ class RLSVI(PhasedAgent):
         weight, steps = arrays.floats(by_step.visits + 1), jnp.arange(horizon)
         if self.noise == "paper":
             episode = (statistics.time - 1) // horizon + 1
-            deviation = jnp.sqrt(n_states * horizon**3 / 2 * jnp.log(2.0 * horizon * n_states * n_actions * episode) / weight)
+            deviation = jnp.sqrt(
+                n_states * horizon**3 / 2 * jnp.log(2.0 * horizon * n_states * n_actions * episode) / weight
+            )
         else:
             deviation = 1 / jnp.sqrt(weight) + (horizon - steps)[:, None, None] / weight
         rewards = by_step.reward_sums / weight + self.scale * deviation * jax.random.normal(key, weight.shape)
@@ -38,4 +40,6 @@ class RLSVI(PhasedAgent):
             return reward + shrinkage * statistics.at_step(step).rows.expectation(values)
 
         per_step = steps, jnp.where(task.allowed, rewards, -jnp.inf), by_step.visits / weight
-        return state, Plan(backups.greedy(backups.backward_induction(perturbed, n_states, horizon, per_step)), duration=1)
+        return state, Plan(
+            backups.greedy(backups.backward_induction(perturbed, n_states, horizon, per_step)), duration=1
+        )

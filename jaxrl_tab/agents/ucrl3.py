@@ -3,13 +3,14 @@
 from typing import Any
 
 import jax.numpy as jnp
+from jax import lax
 from jaxtyping import Array
 
 from jaxrl_tab.agents.base import PhasedAgent, parameter
 from jaxrl_tab.agents.messages import Plan
 from jaxrl_tab.agents.optimism import optimistic_plan
 from jaxrl_tab.agents.statistics import Statistics
-from jaxrl_tab.confidence import adaptive_box, radii
+from jaxrl_tab.confidence import adaptive_box, box, radii
 
 
 class UCRL3(PhasedAgent):
@@ -28,5 +29,10 @@ class UCRL3(PhasedAgent):
         ends = radii.ucrl3_interval(p_hat, n[..., None], *shape, self.delta)
         lower, upper = (jnp.clip(p_hat + self.scale * (end - p_hat), 0, 1) for end in ends)
         slack = 10 * (p_hat > 0).sum(-1) / n.max() ** (2 / 3)
-        plausible = adaptive_box(lower, jnp.where(visited[..., None], upper, 1), p_hat > 0, slack)
-        return state, optimistic_plan(statistics, rewards, plausible)
+        upper = jnp.where(visited[..., None], upper, 1)
+        plausible = adaptive_box(lower, upper, p_hat > 0, slack)
+        plan = optimistic_plan(statistics, rewards, plausible, max_iterations=200 + 50 * shape[0])
+        # The support can flip between sweeps for ever. The whole box cannot, and is no less optimistic.
+        return state, lax.cond(
+            plan.converged, lambda: plan, lambda: optimistic_plan(statistics, rewards, box(lower, upper))
+        )

@@ -61,7 +61,9 @@ class Rows:
 def check_rows(name: str, rows: Any, values: Any) -> None:
     """Check (..., S) probabilities against (S,) values."""
     if np.ndim(values) != 1 or np.shape(rows)[-1:] != np.shape(values) or not np.size(values):
-        raise ValueError(f"{name} must have shape (..., S) and values (S,), not {np.shape(rows)} and {np.shape(values)}")
+        raise ValueError(
+            f"{name} must have shape (..., S) and values (S,), not {np.shape(rows)} and {np.shape(values)}"
+        )
     checks.number("values", values)
     checks.number(name, rows, 0)
 
@@ -80,4 +82,6 @@ def check_estimate(p_hat: Any, radius_name: str, radius: Any) -> None:
         bad = ~((abs(sums - 1) < 2e-3) | (sums == 0))
         if bad.any():
             place = tuple(int(i) for i in np.argwhere(bad)[0])
-            raise ValueError(f"p_hat{list(place) or ''} sums to {sums[place]:.6g}; expected 1, or 0 if unvisited")
+            raise ValueError(
+                f"p_hat{list(place) or ''} sums to {sums[place]:.6g}; expected 1, or 0 if unvisited"
+            )

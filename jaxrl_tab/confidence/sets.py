@@ -143,7 +143,11 @@ def _skim(rows: Rows, values: Array, amount: Array, *, removed: bool = False) ->
         before, shares, value = carry
         mass = arrays.take(rows.mass, state)
         part = share(mass, before)
-        return (before + mass, arrays.put(shares, (state,), part), value + part * arrays.take(values, state)), None
+        return (
+            before + mass,
+            arrays.put(shares, (state,), part),
+            value + part * arrays.take(values, state),
+        ), None
 
     zeros = jnp.zeros_like(amount)
     return lax.scan(visit, (zeros, jnp.zeros_like(rows.mass), zeros), order)[0][1:]

@@ -35,7 +35,11 @@ def garnet(
 
 
 def dirichlet(
-    key: PRNGKeyArray, n_states: int = 10, n_actions: int = 4, concentration: float = 1.0, reward_noise: str = "bernoulli"
+    key: PRNGKeyArray,
+    n_states: int = 10,
+    n_actions: int = 4,
+    concentration: float = 1.0,
+    reward_noise: str = "bernoulli",
 ) -> MDP:
     """A dense model with Dirichlet rows, and Bernoulli rewards with uniform means."""
     n_states, n_actions = checks.count("n_states", n_states), checks.count("n_actions", n_actions)
@@ -95,4 +99,6 @@ def _distinct_states(key: Array, n_states: int, n_actions: int, size: int) -> Ar
         state = jax.random.randint(jax.random.fold_in(key, k), (n_states, n_actions), 0, top + 1, jnp.int32)
         return chosen.at[k].set(jnp.where((chosen == state).any(0), top, state))
 
-    return jnp.moveaxis(lax.fori_loop(0, size, draw, jnp.full((size, n_states, n_actions), -1, jnp.int32)), 0, -1)
+    return jnp.moveaxis(
+        lax.fori_loop(0, size, draw, jnp.full((size, n_states, n_actions), -1, jnp.int32)), 0, -1
+    )

@@ -1,6 +1,5 @@
 """Validation: from a flat list of outcomes to the fields of an `MDP`. Every input format ends here."""
 
-import collections
 import dataclasses
 from collections.abc import Mapping
 from typing import Any, NamedTuple, Self
@@ -118,8 +117,7 @@ def names(keyword: str, given: Any, size: int) -> tuple[str, ...] | None:
     text = tuple(map(str, given))
     if len(text) != size:
         raise ValueError(f"{keyword} has {len(text)} names, but the model needs {size}")
-    if len(set(text)) < size:
-        raise ValueError(f"{keyword} repeats {collections.Counter(text).most_common(1)[0][0]!r}")
+    checks.distinct("name", text)
     return text
 
 

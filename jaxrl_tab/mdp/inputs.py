@@ -40,7 +40,9 @@ def from_arrays(transitions: Any, rewards: Any, layout: str | None, allowed: Any
     n_states, n_actions, _ = transitions.shape
     checks.shape("rewards", rewards, (n_states, n_actions), given, (n_states,))
     if rewards.shape == given:
-        rewards = rewards[:, None] if len(given) == 2 else rewards.swapaxes(0, 1) if layout == "ass" else rewards
+        rewards = (
+            rewards[:, None] if len(given) == 2 else rewards.swapaxes(0, 1) if layout == "ass" else rewards
+        )
     else:
         rewards = rewards.reshape(n_states, -1, 1)
     allowed = _allowed(allowed, n_states, n_actions, xp)

@@ -21,11 +21,15 @@ _discounted_q_values = jax.jit(solvers.discounted_q_values)
 _average_q_values = jax.jit(solvers.average_q_values)
 
 
-def evaluate_discounted(mdp: MDP, policy: ArrayLike, discount: Float[ArrayLike, ""], **options: Any) -> DiscountedSolution:
+def evaluate_discounted(
+    mdp: MDP, policy: ArrayLike, discount: Float[ArrayLike, ""], **options: Any
+) -> DiscountedSolution:
     """A policy's discounted values. Differentiable; the options are those of `solve_discounted`."""
     model, policy = require_single(mdp), policies.checked(policy, mdp)
     solution = solvers.solve_discounted(_induced_chain(model, policy), discount, **options)
-    return solution._replace(q_values=_discounted_q_values(model, Discount.of(discount), solution.values), policy=policy)
+    return solution._replace(
+        q_values=_discounted_q_values(model, Discount.of(discount), solution.values), policy=policy
+    )
 
 
 def evaluate_average(mdp: MDP, policy: ArrayLike, **options: Any) -> AverageSolution:
@@ -56,12 +60,17 @@ def worth(solution: Any) -> Float[Array, " S"]:
     return solution.values if isinstance(solution, DiscountedSolution) else solution.values[0]
 
 
-def suboptimality(mdp: MDP, policy: ArrayLike, *, discount: Any = None, horizon: int | None = None) -> Float[Array, ""]:
+def suboptimality(
+    mdp: MDP, policy: ArrayLike, *, discount: Any = None, horizon: int | None = None
+) -> Float[Array, ""]:
     """How much less than the optimum a policy earns from the start distribution; NaN if a solve failed.
 
     In gain, or in value if a discount or a horizon is given.
     """
-    best, own = solve(mdp, discount=discount, horizon=horizon), evaluate(mdp, policy, discount=discount, horizon=horizon)
+    best, own = (
+        solve(mdp, discount=discount, horizon=horizon),
+        evaluate(mdp, policy, discount=discount, horizon=horizon),
+    )
     loss = jnp.maximum((mdp.initial * (worth(best) - worth(own))).sum(), 0)
     return jnp.where(best.converged & own.converged, loss, jnp.nan)
 
@@ -81,7 +90,9 @@ def occupancy(
     """
     model = require_single(mdp)
     if horizon is None:
-        return _occupancy(model, policies.checked(policy, mdp), None if discount is None else Discount.of(discount))
+        return _occupancy(
+            model, policies.checked(policy, mdp), None if discount is None else Discount.of(discount)
+        )
     if discount is not None:
         raise ValueError("give occupancy a discount or a horizon, not both")
     horizon = finite_horizon.checked_horizon(mdp, horizon)

@@ -102,7 +102,7 @@ def iterate(
 ) -> OptimisticSolution:
     """The loop that every optimistic agent shares. SCAL's `span_bound` truncates each backup.
 
-    It also stops once the span is mere rounding, which more sweeps could not reduce.
+    A span that is mere rounding, which more sweeps could not reduce, also counts as converged here.
     """
     offered = jnp.where(allowed, rewards, -jnp.inf)
 
@@ -116,31 +116,31 @@ def iterate(
             backup = jnp.minimum(backup, backup.min() + span_bound)
         return iterations + 1, values, q_values, backup - values
 
+    def is_settled(values: Array, change: Array) -> Array:
+        return jnp.ptp(change) <= jnp.maximum(tolerance, 4 * arrays.epsilon() * (values + abs(change)).max())
+
     def proceed(carry: tuple[Array, ...]) -> Array:
         iterations, values, _, change = carry
-        rounding = 4 * arrays.epsilon() * (values + abs(change)).max()
-        unsettled = jnp.ptp(change) > jnp.maximum(tolerance, rounding)
+        unsettled = ~is_settled(values, change) & jnp.isfinite(change[0])
         return (iterations == 0) | (unsettled & (iterations < max_iterations))
 
     zeros = jnp.zeros(len(rewards))
     first = jnp.int32(0), zeros if start is None else start, offered, zeros
     iterations, values, q_values, change = compiling.while_loop(proceed, sweep, first)
     gain, span = (change.max() + change.min()) / 2, jnp.ptp(change)
-    policy = greedy(q_values, visits)
-    return OptimisticSolution(gain, values, q_values, rewards, policy, span, iterations, span <= tolerance)
-
-
-def settled(solution: OptimisticSolution) -> Array:
-    """Whether `iterate` met its tolerance or the limit of the precision, rather than its default cap."""
-    return (solution.iterations < MAX_ITERATIONS) & jnp.isfinite(solution.span)
+    policy, settled = greedy(q_values, visits), is_settled(values, change) & jnp.isfinite(span)
+    return OptimisticSolution(gain, values, q_values, rewards, policy, span, iterations, settled)
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _from_estimates(confidence_set: Callable[[Array, Array], ConfidenceSet], *inputs: Array) -> OptimisticSolution:
+def _from_estimates(
+    confidence_set: Callable[[Array, Array], ConfidenceSet], *inputs: Array
+) -> OptimisticSolution:
     p_hat, r_hat, p_radius, r_radius, tolerance, max_reward, allowed, visits, cap = inputs
 
     def solve() -> OptimisticSolution:
         rewards = jnp.minimum(max_reward, r_hat + r_radius)
-        return iterate(confidence_set(p_hat, p_radius), rewards, allowed, visits, tolerance, cap)
+        solution = iterate(confidence_set(p_hat, p_radius), rewards, allowed, visits, tolerance, cap)
+        return solution._replace(converged=solution.span <= tolerance)
 
     return compiling.as_one_kernel(solve)

@@ -55,7 +55,9 @@ def evaluate_finite_horizon(
 def checked_horizon(mdp: MDP, horizon: Any) -> int:
     """The horizon as an int, if the tables for it are within the limit."""
     horizon = checks.count("horizon", horizon, high=checks.MAX_HORIZON)
-    checks.table("the action values (horizon x states x actions)", horizon, *require_single(mdp).allowed.shape)
+    checks.table(
+        "the action values (horizon x states x actions)", horizon, *require_single(mdp).allowed.shape
+    )
     return horizon
 
 
@@ -75,7 +77,9 @@ def induct(
         q_values = rewards + factor * backups.next_value(mdp, relative)
         offered = backups.only_allowed(mdp, q_values)
         actions = backups.greedy(offered)
-        chances = policies.probabilities(actions if policy is None else policies.at_step(policy, h), mdp.n_actions)
+        chances = policies.probabilities(
+            actions if policy is None else policies.at_step(policy, h), mdp.n_actions
+        )
         values = arrays.fold(jnp.add, chances * q_values, -1)
         level = lax.stop_gradient(values.max() + values.min()) / 2
         size = arrays.fold(jnp.add, chances * sizes, -1).max() + abs(relative).max()
@@ -97,7 +101,9 @@ def induct(
     return values, q_values + offsets[:, None, None], actions, bound
 
 
-def _run(mdp: MDP, policy: Any, horizon: Any, terminal: Any, discount: Any, tolerance: Any) -> FiniteHorizonSolution:
+def _run(
+    mdp: MDP, policy: Any, horizon: Any, terminal: Any, discount: Any, tolerance: Any
+) -> FiniteHorizonSolution:
     horizon = checked_horizon(mdp, horizon)
     if terminal is not None:
         checks.shape("terminal", terminal, (mdp.n_states,))
@@ -112,7 +118,9 @@ def _run(mdp: MDP, policy: Any, horizon: Any, terminal: Any, discount: Any, tole
 
 
 @functools.partial(jax.jit, static_argnames="horizon")
-def _solve(mdp: MDP, policy: Any, terminal: Any, discount: Any, tolerance: Any, horizon: int) -> FiniteHorizonSolution:
+def _solve(
+    mdp: MDP, policy: Any, terminal: Any, discount: Any, tolerance: Any, horizon: int
+) -> FiniteHorizonSolution:
     def formula(mdp: MDP, policy: Any, terminal: Any, discount: Any) -> tuple[Array, Array, Array, Array]:
         return induct(mdp, policy, horizon, terminal, discount)
 

@@ -36,7 +36,9 @@ def _evaluate_and_improve(mdp: MDP, policy: Array, tolerance: Any) -> tuple[Aver
     scale = backups.reward_sizes(chain).max()
 
     advantages = mdp.mean_rewards + backups.drift(mdp, bias) - gain[:, None]
-    rounding = backups.drift_rounding(mdp, bias) + backups.mean_rounding(mdp) * (backups.reward_sizes(mdp) + abs(gain)[:, None])
+    rounding = backups.drift_rounding(mdp, bias) + backups.mean_rounding(mdp) * (
+        backups.reward_sizes(mdp) + abs(gain)[:, None]
+    )
     residuals = arrays.pick(abs(advantages) + rounding, policy)
     class_error = jnp.where(system.classes.certain, residuals, 0).max()
 

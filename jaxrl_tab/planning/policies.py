@@ -34,7 +34,9 @@ def check_shape(name: str, policy: Any, n_states: int, n_actions: int, horizon: 
     """Check that a policy's shape fits its dtype."""
     shape = (n_states,) if is_deterministic(policy) else (n_states, n_actions)
     kind = "integer actions" if is_deterministic(policy) else "probabilities"
-    checks.shape(f"{name}, which holds {kind},", policy, shape, shape if horizon is None else (horizon, *shape))
+    checks.shape(
+        f"{name}, which holds {kind},", policy, shape, shape if horizon is None else (horizon, *shape)
+    )
 
 
 def checked(policy: Any, mdp: MDP, horizon: int | None = None) -> Array:
@@ -47,7 +49,9 @@ def checked(policy: Any, mdp: MDP, horizon: int | None = None) -> Array:
         chances = policy[..., None] == np.arange(mdp.n_actions) if deterministic else policy
         checks.number("the sum of policy", chances.sum(-1), 1 - 1.001e-3, 1 + 1.001e-3)
         for *_, state, action in np.argwhere((chances > 0) & ~np.asarray(mdp.allowed))[:1]:
-            raise ValueError(f"the policy plays action {mdp.actions[action]} in state {mdp.states[state]}, which does not allow it")
+            raise ValueError(
+                f"the policy plays action {mdp.actions[action]} in state {mdp.states[state]}, which does not allow it"
+            )
     return arrays.ints(policy) if deterministic else arrays.floats(policy / policy.sum(-1, keepdims=True))
 
 

@@ -5,6 +5,7 @@ instead emit a whole call as one native function, but on its own does so only fo
 `as_one_kernel` asks for that whenever the code is fit for it. On an accelerator loops are left alone.
 """
 
+import functools
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any, TypeVar
@@ -60,7 +61,7 @@ def as_one_kernel(compute: Callable[[], T]) -> T:
     @jax.jit
     def kernel(inputs: list[Array]) -> tuple[list[Array], Array]:
         # JAX 0.10 aborts on a native function with an unused input, so one extra output reads them all.
-        witness = jnp.stack([_first_entry(x) != 0 for x in [0, *inputs]]).any()
+        witness = functools.reduce(jnp.not_equal, [_first_entry(x) != 0 for x in inputs], jnp.bool(False))
         # The barrier keeps JAX from passing an input straight through, which would mark its producer.
         return lax.optimization_barrier((jax.core.eval_jaxpr(traced.jaxpr, inputs), witness))
 
@@ -68,7 +69,10 @@ def as_one_kernel(compute: Callable[[], T]) -> T:
     def call(inputs: list[Array]) -> list[Array]:
         if not native:
             return jax.core.eval_jaxpr(traced.jaxpr, inputs)
-        marked = set_xla_metadata(kernel(inputs), xla_cpu_small_call="true", inlineable="false")
+        # Without the first barrier, XLA would move constants into the kernel and leave their inputs unused.
+        marked = set_xla_metadata(
+            kernel(lax.optimization_barrier(inputs)), xla_cpu_small_call="true", inlineable="false"
+        )
         return lax.optimization_barrier(marked)[0]
 
     @call.def_vmap

@@ -37,9 +37,20 @@ class Reference(NamedTuple):
         optimum = (mdp.initial * evaluation.worth(solution)).sum()
         paid = mdp.reward_range[:, None] if mdp.reward_noise == "bernoulli" else mdp.rewards[:, :, None]
         losses = xp.broadcast_to(optimum / (horizon or 1) - paid, (*mdp.allowed.shape, *paid.shape[-2:]))
-        gaps = optimum - mdp.mean_rewards if horizon is None else solution.q_values.max(-1, keepdims=True) - solution.q_values
+        gaps = (
+            optimum - mdp.mean_rewards
+            if horizon is None
+            else solution.q_values.max(-1, keepdims=True) - solution.q_values
+        )
         communicating = xp.asarray(hardness.is_communicating(mdp))
-        return cls(optimum, losses, xp.where(mdp.allowed, gaps, 0), solution.policy, solution.converged, communicating)
+        return cls(
+            optimum,
+            losses,
+            xp.where(mdp.allowed, gaps, 0),
+            solution.policy,
+            solution.converged,
+            communicating,
+        )
 
     def regrets(self, counts: Any, visits: Any) -> tuple[Any, Any]:
         """Realised regret and pseudo-regret, over any leading axes of the counts and the visits."""
@@ -66,7 +77,9 @@ def concerns(failures: int, communicating: bool, absorbing: list[str], horizon: 
     if failures:
         messages.append(f"the agent's planner failed to converge {failures} times; see planner_failures")
     if horizon is None and not communicating:
-        messages.append("the model does not communicate, so regret bounds do not apply and regret may be linear")
+        messages.append(
+            "the model does not communicate, so regret bounds do not apply and regret may be linear"
+        )
         if absorbing:
             messages[-1] = (
                 f"the model does not communicate: it ends in absorbing states ({', '.join(map(repr, absorbing[:5]))}"

@@ -36,7 +36,9 @@ def start(setup: Setup, key: Array) -> Run:
     return run._replace(log=setup.recorder.blank(run)) if setup.recorder else run
 
 
-def play(setup: Setup, run: Run, stops: Array, pause: Any, read: Callable[[Snapshot], Any]) -> tuple[Run, Any]:
+def play(
+    setup: Setup, run: Run, stops: Array, pause: Any, read: Callable[[Snapshot], Any]
+) -> tuple[Run, Any]:
     """Advance through each of the times `stops`, and `read` a snapshot at each.
 
     The run halts at its first chance after time `pause`, and the snapshots that it did not reach show an
@@ -48,10 +50,19 @@ def play(setup: Setup, run: Run, stops: Array, pause: Any, read: Callable[[Snaps
         advance = average_loop.advance if setup.task.horizon is None else episodic_loop.advance
 
     def reach(run: Run, stop: Array) -> tuple[Run, Any]:
-        run = compiling.while_loop(lambda run: run.time < jnp.minimum(stop, pause), lambda run: advance(setup, run, stop), run)
+        run = compiling.while_loop(
+            lambda run: run.time < jnp.minimum(stop, pause), lambda run: advance(setup, run, stop), run
+        )
         return run, read(_snapshot(setup, run))
 
     return compiling.as_one_kernel(lambda: lax.scan(reach, run, stops))
+
+
+def play_to_end(setup: Setup, key: Array) -> tuple[Run, Snapshot]:
+    """A whole run, with its last snapshot."""
+    end = setup.task.steps
+    run, snapshots = play(setup, start(setup, key), end[None], end, lambda snapshot: snapshot)
+    return run, jax.tree.map(lambda leaf: leaf[0], snapshots)
 
 
 def learned_policy(setup: Setup, run: Run) -> Array:
@@ -63,7 +74,11 @@ def learned_policy(setup: Setup, run: Run) -> Array:
 
 def _snapshot(setup: Setup, run: Run) -> Snapshot:
     pooled = run.counts if setup.task.horizon is None else arrays.total(run.counts, 0)
-    reports = {} if isinstance(setup.agent, StepAgent) else setup.agent.report(run.agent_state, observed(setup, run))
+    reports = (
+        {}
+        if isinstance(setup.agent, StepAgent)
+        else setup.agent.report(run.agent_state, observed(setup, run))
+    )
     return Snapshot(
         run.time,
         setup.world.by_outcome(pooled),

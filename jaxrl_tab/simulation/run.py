@@ -15,7 +15,6 @@ from jaxrl_tab.planning import finite_horizon
 from jaxrl_tab.primitives import arrays
 from jaxrl_tab.simulation.sampling import World
 
-
 # The second counter of a random word, whose first is the time, says what the word draws.
 MOVE_WORD, ACTION_WORD, START_WORD = range(3)
 
@@ -92,7 +91,9 @@ def blank_run(setup: Setup, key: Array) -> Run:
 def observed(setup: Setup, run: Run) -> Statistics:
     """What the agent has seen so far."""
     world = setup.world
-    return Statistics.of(setup.task, run.time + 1, world.by_outcome(run.counts), world.rewards, world.next_states)
+    return Statistics.of(
+        setup.task, run.time + 1, world.by_outcome(run.counts), world.rewards, world.next_states
+    )
 
 
 def strongly_typed(tree: Any) -> Any:
@@ -105,7 +106,9 @@ def checked_state(new: Any, old: Any, method: str) -> Any:
     new = strongly_typed(new)
     before, after = (jax.tree.map(lambda x: f"{x.dtype}{list(x.shape)}", state) for state in (old, new))
     if before != after:
-        raise ValueError(f"the agent's {method} must keep the shapes and dtypes of its state: {before} became {after}")
+        raise ValueError(
+            f"the agent's {method} must keep the shapes and dtypes of its state: {before} became {after}"
+        )
     return new
 
 

@@ -25,11 +25,18 @@ class Schedule:
         if steps is not None and horizon is None and episodes is None:
             length = checks.count("steps", steps)
         elif steps is None and horizon is not None and episodes is not None:
-            horizon, length = checks.count("horizon", horizon, high=checks.MAX_HORIZON), checks.count("episodes", episodes)
+            horizon, length = (
+                checks.count("horizon", horizon, high=checks.MAX_HORIZON),
+                checks.count("episodes", episodes),
+            )
             checks.count("horizon times episodes", horizon * length)
         else:
             raise ValueError("give either steps, or both horizon and episodes")
-        return cls(length, horizon, _checkpoints(_DEFAULT_CHECKPOINTS if checkpoints is None else checkpoints, length))
+        return cls(
+            length,
+            horizon,
+            _checkpoints(_DEFAULT_CHECKPOINTS if checkpoints is None else checkpoints, length),
+        )
 
     @property
     def unit(self) -> str:

@@ -87,13 +87,17 @@ def simulate(
         checked_horizon(model, horizon)
     room = _room_for_phases(record_phases, agent, model, schedule)
     unit = sampling.in_unit_range(model)
-    result = _simulate(agent, model, unit, Reference.of(model, schedule.horizon), checks.key(key), epsilon, schedule, room)
+    result = _simulate(
+        agent, model, unit, Reference.of(model, schedule.horizon), checks.key(key), epsilon, schedule, room
+    )
     if checks.is_traced(result):
         return result
 
     if not result.legal:
         raise accounting.illegal_action(agent)
-    ends = [] if result.communicating else [mdp.states[s] for s in np.flatnonzero(absorbing_states(model))[:6]]
+    ends = (
+        [] if result.communicating else [mdp.states[s] for s in np.flatnonzero(absorbing_states(model))[:6]]
+    )
     messages = accounting.concerns(int(result.planner_failures), bool(result.communicating), ends, horizon)
     if not (result.converged or result.planner_failures):
         messages.append("the model's optimum did not converge, so the regret is unreliable; try float64")
@@ -101,7 +105,9 @@ def simulate(
         warnings.warn(message, accounting.JaxrlTabWarning, stacklevel=2)
     phases = int(np.asarray(result.phases)[-1])
     if room and phases > room:
-        raise ValueError(f"the run had {phases} phases, more than the record's room; pass record_phases={phases}")
+        raise ValueError(
+            f"the run had {phases} phases, more than the record's room; pass record_phases={phases}"
+        )
     return result._replace(record=jax.tree.map(lambda column: column[:phases], result.record))
 
 
@@ -117,7 +123,14 @@ def _room_for_phases(request: Any, agent: Agent, mdp: MDP, schedule: Schedule) -
 
 @functools.partial(jax.jit, static_argnames=("schedule", "room"))
 def _simulate(
-    agent: Agent, mdp: MDP, unit: MDP, reference: Reference, key: Array, epsilon: Any, schedule: Schedule, room: int
+    agent: Agent,
+    mdp: MDP,
+    unit: MDP,
+    reference: Reference,
+    key: Array,
+    epsilon: Any,
+    schedule: Schedule,
+    room: int,
 ) -> RunResult:
     agent, mdp, unit, reference = lax.stop_gradient((agent, mdp, unit, reference))
     setup = reference.setup(agent, mdp, sampling.build_world(unit), schedule, epsilon)
@@ -128,7 +141,9 @@ def _simulate(
         regrets = reference.regrets(snapshot.counts, snapshot.visits)
         return *regrets, snapshot.phases, None if epsilon is None else snapshot.bad_episodes, snapshot.reports
 
-    run, series = driver.play(setup, driver.start(setup, key), jnp.asarray(schedule.stops), schedule.steps, read)
+    run, series = driver.play(
+        setup, driver.start(setup, key), jnp.asarray(schedule.stops), schedule.steps, read
+    )
     counts = setup.world.by_outcome(run.counts).reshape(-1, *setup.world.chances.shape)
     return RunResult(
         arrays.ints(np.array(schedule.checkpoints)),

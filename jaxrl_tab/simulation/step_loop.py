@@ -31,7 +31,9 @@ def advance(setup: Setup, run: Run, stop: Array) -> Run:
             step = lax.rem(run.time, jnp.int32(task.horizon))
             state = jnp.where(step == 0, world.start(arrays.take(start_words, turn)), state)
         if judge := setup.judge:
-            bad = lax.cond(step == 0, lambda: judge.is_bad(agent.policy(run.agent_state, task), task.H), lambda: False)
+            bad = lax.cond(
+                step == 0, lambda: judge.is_bad(agent.policy(run.agent_state, task), task.H), lambda: False
+            )
             run = run._replace(bad_episodes=run.bad_episodes + bad)
 
         # A kernel of its own, or XLA would choose the action again for each table that it touches.
@@ -48,11 +50,15 @@ def advance(setup: Setup, run: Run, stop: Array) -> Run:
         return run._replace(
             time=run.time + 1,
             state=following,
-            counts=arrays.add_at(run.counts, (step * task.allowed.size + pair) * world.moves.width + outcome, 1),
+            counts=arrays.add_at(
+                run.counts, (step * task.allowed.size + pair) * world.moves.width + outcome, 1
+            ),
             agent_state=checked_state(agent.update(run.agent_state, transition), run.agent_state, "update"),
             illegal=run.illegal | illegal,
         )
 
     end = jnp.minimum(stop, began + _CHUNK)
     done = compiling.while_loop(lambda run: run.time < end, play, run._replace(counts=run.counts.ravel()))
-    return done._replace(counts=done.counts.reshape(run.counts.shape), failures=arrays.ints(agent.failures(done.agent_state)))
+    return done._replace(
+        counts=done.counts.reshape(run.counts.shape), failures=arrays.ints(agent.failures(done.agent_state))
+    )

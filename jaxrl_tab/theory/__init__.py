@@ -15,7 +15,19 @@ from jaxrl_tab.theory.episodic import ExploreOrExploit, escape_probability, expl
 from jaxrl_tab.theory.optimism import is_plausible, optimistic_mdp
 
 __all__ = [
-    "ExploreOrExploit", "confidence_failure_cost", "confidence_failure_probability", "escape_probability",
-    "explore_or_exploit", "induced_mdp", "is_plausible", "lower_bound", "optimistic_mdp", "phase_bound",
-    "reward_noise_bound", "rmax_episode_bound", "rmax_m", "simulation_lemma_bound", "ucrl2_regret_bound",
+    "ExploreOrExploit",
+    "confidence_failure_cost",
+    "confidence_failure_probability",
+    "escape_probability",
+    "explore_or_exploit",
+    "induced_mdp",
+    "is_plausible",
+    "lower_bound",
+    "optimistic_mdp",
+    "phase_bound",
+    "reward_noise_bound",
+    "rmax_episode_bound",
+    "rmax_m",
+    "simulation_lemma_bound",
+    "ucrl2_regret_bound",
 ]

@@ -52,7 +52,9 @@ def ucrl2_regret_bound(steps: Any, n_states: Any, n_actions: Any, diameter: Any,
 def phase_bound(steps: Any, n_states: Any, n_actions: Any) -> Any:
     """S A log2(8 T / (S A)), the most phases that UCRL2 can start in T >= S A steps; before that, T."""
     pairs = n_states * n_actions
-    return steps.__array_namespace__().where(steps < pairs, steps, pairs * _log(8 * steps / pairs) / math.log(2))[()]
+    return steps.__array_namespace__().where(
+        steps < pairs, steps, pairs * _log(8 * steps / pairs) / math.log(2)
+    )[()]
 
 
 @_formula
@@ -86,7 +88,9 @@ def lower_bound(steps: Any, n_states: Any, n_actions: Any, diameter: Any, *, pro
 
 
 @_formula
-def simulation_lemma_bound(horizon: Any, reward_error: Any, transition_error: Any, *, printed: bool = False) -> Any:
+def simulation_lemma_bound(
+    horizon: Any, reward_error: Any, transition_error: Any, *, printed: bool = False
+) -> Any:
     """H e_r + H (H - 1) / 2 e_p, which bounds a policy's change in value between two models.
 
     Their rewards differ by at most e_r, and their rows by at most e_p in L1. As `printed` in the lecture
@@ -110,7 +114,13 @@ def rmax_episode_bound(
 
     The lecture's O() is taken as 1. As `printed` it has H^4. It does not say when those episodes occur.
     """
-    return horizon ** (4 if printed else 5) * n_states**3 * n_actions / epsilon**3 * _log(n_states**2 * n_actions / delta) ** 2
+    return (
+        horizon ** (4 if printed else 5)
+        * n_states**3
+        * n_actions
+        / epsilon**3
+        * _log(n_states**2 * n_actions / delta) ** 2
+    )
 
 
 def _log(x: Any) -> Any:

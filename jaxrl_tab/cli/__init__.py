@@ -1,0 +1,25 @@
+"""The command line. Nothing heavy is imported until a command runs, so help is instant."""
+
+import sys
+
+import typer
+
+from jaxrl_tab.cli.app import app
+
+
+def main() -> None:
+    """Run the program. A user's mistake is one line on standard error, with exit status 2."""
+    try:
+        status = app(sys.argv[1:] or ["--help"], prog_name="jaxrl-tab", standalone_mode=False)
+    except typer.TyperException as error:
+        status = _complain(f"{error.format_message()} See --help.")
+    except (ValueError, OSError, ImportError, MemoryError) as error:
+        status = _complain(str(error) or type(error).__name__)
+    sys.exit(status)
+
+
+def _complain(message: str) -> int:
+    from jaxrl_tab.formats.text import printable
+
+    print(f"error: {printable(message)}", file=sys.stderr)
+    return 2

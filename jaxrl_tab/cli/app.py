@@ -1,0 +1,174 @@
+"""The commands and their options. Numbers arrive as text, so that 1e6 works everywhere."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+import jaxrl_tab
+
+app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
+
+
+def _number(help_text: str) -> Any:
+    return Option(help=help_text, metavar="NUMBER")
+
+
+Result = Annotated[Path, Argument(help="A result file from run, sweep or merge.")]
+Plot = Annotated[Path | None, Option(help="Draw a figure: .png, .pdf or .svg.")]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace files that exist.")]
+Variable = Annotated[str, Option(help="regret, pseudo_regret, phases, or any other variable of the result.")]
+Level = Annotated[str, _number("The confidence of intervals.")]
+_ENV_HELP = "A name with parameters (riverswim:n_states=12), gym:FrozenLake-v1, or a .csv or .npz file."
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(jaxrl_tab.__version__)
+        raise typer.Exit
+
+
+@app.callback()
+def program(
+    version: Annotated[
+        bool, Option("--version", help="Print the version.", callback=_print_version, is_eager=True)
+    ] = False,
+) -> None:
+    """Tabular reinforcement learning in JAX: exact planners, and regret over hundreds of seeds in seconds."""
+
+
+@app.command()
+def run(
+    env: Annotated[list[str], Option(help=f"{_ENV_HELP} Repeat for more.")],
+    agent: Annotated[
+        list[str], Option(help="A name with parameters (ucrl2:delta=0.1), or module:Class. Repeat for more.")
+    ],
+    seeds: Annotated[str, _number("How many seeds, from 0; or a list such as 3,5,8.")] = "32",
+    steps: Annotated[str | None, _number("The length of average-reward runs.")] = None,
+    horizon: Annotated[str | None, _number("The steps in each episode.")] = None,
+    episodes: Annotated[str | None, _number("The length of episodic runs.")] = None,
+    checkpoints: Annotated[str | None, _number("How many, or a list such as 10,1e3.")] = None,
+    epsilon: Annotated[str | None, _number("Count the episodes whose policy loses more than this.")] = None,
+    details: Annotated[
+        bool, Option("--details", help="Keep final policies, their suboptimality, and visits.")
+    ] = False,
+    precision: Annotated[str, Option(help="Of learning: float32 or float64.")] = "float32",
+    out: Annotated[Path | None, Option(help="Save the result as netCDF. An interrupted run resumes.")] = None,
+    plot: Plot = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Run agents on environments over many seeds, and print their regret."""
+    from jaxrl_tab.cli import learning
+
+    numbers = {
+        "seeds": seeds,
+        "steps": steps,
+        "horizon": horizon,
+        "episodes": episodes,
+        "checkpoints": checkpoints,
+        "epsilon": epsilon,
+    }
+    learning.run(numbers, out, plot, overwrite, envs=env, agents=agent, details=details, precision=precision)
+
+
+@app.command()
+def sweep(
+    study: Annotated[Path, Argument(help="A YAML study file.")],
+    out: Annotated[
+        Path | None, Option(help="Save the result as netCDF. The same command resumes or extends it.")
+    ] = None,
+    plot: Plot = None,
+    shard: Annotated[str | None, Option(help="Run only part i of n, counted from 0.", metavar="I/N")] = None,
+    overwrite: Overwrite = False,
+    coordinator: Annotated[
+        str | None, Option(help="Of several hosts; found alone under Slurm.", metavar="HOST:PORT")
+    ] = None,
+    processes: Annotated[str | None, _number("How many processes share the study.")] = None,
+    process_id: Annotated[str | None, _number("Which of them this is, from 0.")] = None,
+) -> None:
+    """Run a study file, with grids and families of models."""
+    from jaxrl_tab.cli import learning
+
+    learning.sweep(study, out, plot, shard, overwrite, (coordinator, processes, process_id))
+
+
+@app.command()
+def merge(
+    shards: Annotated[list[Path], Argument(help="The result of every shard.")],
+    out: Annotated[Path, Option(help="The whole result.")],
+    overwrite: Overwrite = False,
+) -> None:
+    """Join the shards of a study."""
+    from jaxrl_tab.cli import analysis
+
+    analysis.merge(shards, out, overwrite)
+
+
+@app.command()
+def report(
+    result: Result,
+    table: Annotated[
+        str | None, Option(help="summary, compare or exponents. By default all; for csv, the summary.")
+    ] = None,
+    form: Annotated[str, Option("--format", help="table, csv or latex.")] = "table",
+    variable: Variable = "regret",
+    baseline: Annotated[str | None, Option(help="The agent to compare with; by default the first.")] = None,
+    window: Annotated[
+        str | None, Option(help="Where to fit exponents; by default the last tenfold.", metavar="FROM,TO")
+    ] = None,
+    level: Level = "0.95",
+) -> None:
+    """Print means with intervals, quantiles, paired comparisons and the growth of regret."""
+    from jaxrl_tab.cli import analysis
+
+    analysis.report(result, table, form, variable, baseline, window, level)
+
+
+@app.command()
+def plot(
+    result: Result,
+    out: Annotated[Path, Option(help="The figure: .png, .pdf or .svg.")],
+    variable: Variable = "regret",
+    band: Annotated[str, Option(help="ci, quantile or none.")] = "ci",
+    level: Level = "0.95",
+    log: Annotated[str, Option(help="Logarithmic axes: x, y or xy.")] = "",
+    against: Annotated[str | None, Option(help="Draw final regret against this swept parameter.")] = None,
+    spread: Annotated[bool, Option("--spread", help="Draw the distribution of final regret.")] = False,
+    overwrite: Overwrite = False,
+) -> None:
+    """Draw a result, with a panel for each environment."""
+    from jaxrl_tab.cli import analysis
+
+    analysis.plot(result, out, against, spread, overwrite, variable=variable, band=band, level=level, log=log)
+
+
+@app.command()
+def solve(
+    env: Annotated[str, Argument(help=_ENV_HELP)],
+    discount: Annotated[str | None, _number("Solve under this discount.")] = None,
+    horizon: Annotated[str | None, _number("Solve for this many steps.")] = None,
+    hardness: Annotated[
+        bool, Option("--hardness", help="Add the diameter, the bias span and the action gaps.")
+    ] = False,
+    as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
+    method: Annotated[
+        str, Option(help="auto, value_iteration, modified_policy_iteration or policy_iteration.")
+    ] = "auto",
+    max_iterations: Annotated[str | None, _number("The cap on the solver's iterations.")] = None,
+    plot: Plot = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Solve a model exactly, in float64, for average reward by default. Exits with 1 if it did not converge."""
+    from jaxrl_tab.cli import solving
+
+    if not solving.solve(env, discount, horizon, hardness, as_json, method, max_iterations, plot, overwrite):
+        raise typer.Exit(1)
+
+
+@app.command("list")
+def catalogue() -> None:
+    """List the environments and the agents, with their parameters."""
+    from jaxrl_tab.cli import listing
+
+    listing.show()

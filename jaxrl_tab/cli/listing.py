@@ -1,0 +1,23 @@
+"""The command `list`."""
+
+import inspect
+from typing import Any
+
+from jaxrl_tab import agents, envs
+from jaxrl_tab.experiments import specs
+
+
+def show() -> None:
+    print("Environments, as name:key=value,key=value. All take initial=STATE and restart=true.")
+    print("Also gym:FrozenLake-v1, or a .csv or .npz file.\n")
+    for name, build in envs.CATALOGUE.items():
+        _entry(name, build, specs.environment_parameters(name), "")
+    print("\nAgents. Also your own, as module:Class.\n")
+    for name, kind in agents.CATALOGUE.items():
+        _entry(name, kind, specs.agent_parameters(kind), f" [{', '.join(kind.settings)}]")
+
+
+def _entry(name: str, source: Any, parameters: dict[str, Any], settings: str) -> None:
+    defaults = ",".join(f"{key}={str(value).lower()}" for key, value in parameters.items())
+    print(f"  {name}{':' if defaults else ''}{defaults}{settings}")
+    print(f"      {(inspect.getdoc(source) or '').splitlines()[0]}")

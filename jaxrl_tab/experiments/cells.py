@@ -1,0 +1,145 @@
+"""The cells of a sweep: each model solved once on the host, and paired with each agent."""
+
+import dataclasses
+import functools
+import hashlib
+import platform
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+import jaxrl_tab
+from jaxrl_tab import agents, checks
+from jaxrl_tab.mdp import MDP, require_single, unstack
+from jaxrl_tab.planning.finite_horizon import checked_horizon
+from jaxrl_tab.simulation import driver, sampling
+from jaxrl_tab.simulation.accounting import Reference
+from jaxrl_tab.simulation.run import Setup
+from jaxrl_tab.simulation.schedule import Schedule
+
+
+def in_float64_on_host(function: Any, *arguments: Any, **keywords: Any) -> Any:
+    """Call a function as reference values are computed: on the CPU, in float64."""
+    with jax.enable_x64(True), jax.default_device(jax.local_devices(backend="cpu")[0]):
+        return function(*arguments, **keywords)
+
+
+@dataclasses.dataclass
+class Environment:
+    """One model of a sweep. The members of a stack share a family."""
+
+    label: str
+    family: str
+    mdp: MDP
+    """With float64 NumPy leaves."""
+    horizon: int | None
+
+    @classmethod
+    def all_of(cls, models: Mapping[str, MDP], horizon: int | None) -> list["Environment"]:
+        found = []
+        for family, model in models.items():
+            if isinstance(model, MDP) and model.probabilities.ndim == 4:
+                found += [
+                    cls(f"{family}[{i}]", family, member, horizon) for i, member in enumerate(unstack(model))
+                ]
+            else:
+                require_single(model)
+                found.append(cls(family, family, model.on_host(), horizon))
+        for environment in found if horizon else []:
+            checked_horizon(environment.mdp, horizon)
+        checks.distinct("environment", [environment.label for environment in found])
+        return found
+
+    @functools.cached_property
+    def reference(self) -> Reference:
+        reference = in_float64_on_host(Reference.of, require_single(self.mdp), self.horizon)
+        if not reference.converged:
+            raise ValueError(
+                f"{self.label}: the optimum did not converge in float64, so regret cannot be measured"
+            )
+        return reference
+
+    @functools.cached_property
+    def world(self) -> sampling.World:
+        return jax.tree.map(
+            np.asarray, sampling.build_world(sampling.in_unit_range(require_single(self.mdp)))
+        )
+
+    @functools.cached_property
+    def digest(self) -> str:
+        return _digest(self.mdp.reward_noise, *jax.tree.leaves(self.mdp))
+
+
+@dataclasses.dataclass
+class Cell:
+    """An agent on a model."""
+
+    environment: Environment
+    agent: agents.Agent
+    schedule: Schedule
+    epsilon: float | None
+    details: bool
+
+    @functools.cached_property
+    def setup(self) -> Setup:
+        """With NumPy leaves in the learning precision, ready to be stacked."""
+        source = self.environment
+        setup = source.reference.setup(
+            self.agent, require_single(source.mdp), source.world, self.schedule, self.epsilon
+        )
+        return jax.tree.map(lambda leaf: np.asarray(leaf, jax.numpy.result_type(leaf)), setup)
+
+    @functools.cached_property
+    def shape(self) -> Any:
+        """Equal for cells that share one compilation."""
+        leaves, structure = jax.tree.flatten(self.setup)
+        return structure, tuple((leaf.shape, leaf.dtype) for leaf in leaves)
+
+    def digest(self, programs: dict[Any, str]) -> str:
+        """Of all that a run depends on but its seed. `programs` remembers the digests of traced agents."""
+        kind = type(self.agent)
+        if kind not in agents.CATALOGUE.values() and self.shape not in programs:
+            # A user's agent is known by what it computes, which covers its helpers and its globals.
+            programs[self.shape] = _digest(jax.jit(_whole_run).lower(self.setup, jax.random.key(0)).as_text())
+        parameters = jax.tree.leaves(self.setup.agent), self.agent.tree_flatten()[1], kind.__qualname__
+        options = (
+            self.schedule,
+            self.epsilon,
+            self.details,
+            programs.get(self.shape),
+            provenance(),
+            _source_digest(),
+        )
+        return _digest(self.environment.digest, *parameters[0], parameters[1:], options)
+
+
+def provenance() -> dict[str, str]:
+    """The software and the kind of device on which runs give the same bits."""
+    return {
+        "jaxrl_tab_version": jaxrl_tab.__version__,
+        "jax_version": jax.__version__,
+        "device": f"{jax.local_devices()[0].device_kind} ({platform.machine()})",
+        "precision": str(jax.numpy.result_type(float)),
+    }
+
+
+def _whole_run(setup: Setup, key: Any) -> Any:
+    run, snapshots = driver.play_to_end(setup, key)
+    return snapshots, driver.learned_policy(setup, run)
+
+
+@functools.cache
+def _source_digest() -> str:
+    return _digest(*(path.read_bytes() for path in sorted(Path(jaxrl_tab.__file__).parent.rglob("*.py"))))
+
+
+def _digest(*parts: Any) -> str:
+    hasher = hashlib.sha256()
+    for part in parts:
+        is_array = isinstance(part, np.ndarray)
+        hasher.update(repr((part.shape, part.dtype) if is_array else part).encode())
+        hasher.update(part.tobytes() if is_array else b"")
+    return hasher.hexdigest()[:32]

@@ -1,0 +1,95 @@
+"""The labels of a result: what each environment, agent and checkpoint was."""
+
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from jaxrl_tab import agents as agents_module
+from jaxrl_tab.agents import Agent
+from jaxrl_tab.experiments.cells import Environment
+from jaxrl_tab.experiments.specs import agent_parameters
+from jaxrl_tab.mdp import absorbing_states
+from jaxrl_tab.simulation.schedule import Schedule
+
+_RESERVED = (
+    "digest",
+    "regret",
+    "pseudo_regret",
+    "phases",
+    "policy",
+    "visits",
+    "state",
+    "action",
+    "h",
+    "step",
+    "episode",
+)
+
+
+def describe(
+    environments: Sequence[Environment],
+    agents: Mapping[str, Agent],
+    seeds: np.ndarray,
+    schedule: Schedule,
+    family_parameters: Mapping[str, Mapping[str, Any]],
+    details: bool,
+) -> dict[str, Any]:
+    """A result's coordinates. Parameters that were set become coordinates along `env` or `agent`."""
+    names = {kind: name for name, kind in agents_module.CATALOGUE.items()}
+    coords: dict[str, Any] = {
+        "env": [environment.label for environment in environments],
+        "agent": list(agents),
+        "seed": seeds,
+        schedule.unit: np.array(schedule.checkpoints, np.int64),
+        "family": ("env", [environment.family for environment in environments]),
+        "optimum": ("env", [float(environment.reference.optimum) for environment in environments]),
+        "communicating": ("env", [bool(environment.reference.communicating) for environment in environments]),
+        "absorbing_states": ("env", [_absorbing(environment) for environment in environments]),
+        "model_digest": ("env", [environment.digest for environment in environments]),
+        "algorithm": ("agent", [names.get(type(agent), type(agent).__name__) for agent in agents.values()]),
+        "agent_parameters": ("agent", [repr(agent) for agent in agents.values()]),
+    }
+    if details:
+        coords |= _table_axes([environment.mdp for environment in environments], schedule.horizon)
+    changed = [
+        key
+        for agent in agents.values()
+        for key, default in agent_parameters(type(agent)).items()
+        if np.ndim(getattr(agent, key)) == 0 and getattr(agent, key) != default
+    ]
+    _add_parameters(coords, "agent", changed, [vars(agent) for agent in agents.values()])
+    settings = [family_parameters.get(environment.family, {}) for environment in environments]
+    _add_parameters(coords, "env", [key for setting in settings for key in setting], settings)
+    return coords
+
+
+def _absorbing(environment: Environment) -> str:
+    """The names of the first few absorbing states of a model that does not communicate, as JSON."""
+    ends = (
+        [] if environment.reference.communicating else np.flatnonzero(absorbing_states(environment.mdp))[:6]
+    )
+    return json.dumps([environment.mdp.states[state] for state in ends])
+
+
+def _table_axes(models: list[Any], horizon: int | None) -> dict[str, Any]:
+    """States and actions by name if all the models agree on them, and otherwise by index."""
+    axes: dict[str, Any] = {} if horizon is None else {"h": np.arange(horizon)}
+    for axis in "state", "action":
+        names = {getattr(model, f"{axis}_names") for model in models}
+        size = max(getattr(model, f"n_{axis}s") for model in models)
+        axes[axis] = list(names.pop()) if len(names) == 1 and None not in names else np.arange(size)
+    return axes
+
+
+def _add_parameters(
+    coords: dict[str, Any], axis: str, keys: list[str], settings: Sequence[Mapping[str, Any]]
+) -> None:
+    for key in dict.fromkeys(keys):
+        values = [setting.get(key) for setting in settings]
+        if any(isinstance(value, str | bool) or np.ndim(value) for value in values):
+            column: list[Any] = ["" if value is None else str(value) for value in values]
+        else:
+            column = [np.nan if value is None else float(value) for value in values]
+        coords[f"{axis}_{key}" if key in coords or key in _RESERVED else key] = axis, column

@@ -1,0 +1,126 @@
+"""Tables from a sweep's result, with one row for each family of models and agent.
+
+An interval is Student's, for the mean. For one model it is over seeds: it speaks of that model alone. For a
+family it is clustered by model, and speaks of new models drawn like these.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from jaxrl_tab import checks
+from jaxrl_tab.experiments import results
+
+
+def mean_interval(values: np.ndarray, level: float = 0.95) -> tuple[np.ndarray, np.ndarray]:
+    """The mean of (models, seeds, ...) values, and the half-width of its interval; NaN from one run."""
+    from scipy.special import stdtrit
+
+    checks.scalar("level", level, 0, 1, ends="()")
+    values = np.asarray(values, np.float64)
+    values = values.swapaxes(0, 1) if len(values) == 1 else values
+    clusters, repeats = values.shape[:2]
+    mean = values.mean((0, 1))
+    if clusters == 1:
+        return mean, np.full_like(mean, np.nan)
+    variance, freedom = values.mean(1).var(0, ddof=1) / clusters, clusters - 1
+    if repeats > 1:
+        # Models share each seed's random numbers. Any effect of the seed that they have in common is added.
+        residual = values - values.mean(0) - values.mean(1, keepdims=True) + mean
+        by_chance = (residual**2).sum((0, 1)) / ((clusters - 1) * (repeats - 1) * clusters)
+        shared = np.maximum(values.mean(0).var(0, ddof=1) - by_chance, 0) / repeats
+        spread = variance**2 / (clusters - 1) + shared**2 / (repeats - 1)
+        variance = variance + shared
+        freedom = np.where(spread > 0, variance**2 / np.where(spread > 0, spread, 1), freedom)
+    return mean, stdtrit(freedom, (1 + level) / 2) * np.sqrt(variance)
+
+
+def summary(data: xr.Dataset, variable: str = "regret", level: float = 0.95) -> pd.DataFrame:
+    """At the last checkpoint: the mean with its interval, and the median and quantiles over all runs."""
+    rows = []
+    for family, agent, values in series(data, variable):
+        final = values[..., -1]
+        quantiles = dict(
+            zip(
+                ("q05", "q25", "median", "q75", "q95"),
+                np.quantile(final, (0.05, 0.25, 0.5, 0.75, 0.95)),
+                strict=True,
+            )
+        )
+        sizes = {"env": family, "agent": agent, "models": final.shape[0], "seeds": final.shape[1]}
+        rows.append(sizes | _estimate("mean", final, level) | quantiles)
+    return pd.DataFrame(rows)
+
+
+def compare(
+    data: xr.Dataset, baseline: str | None = None, variable: str = "regret", level: float = 0.95
+) -> pd.DataFrame:
+    """Each agent's final value less the baseline's (by default the first agent's), paired by model and seed.
+
+    `wins` is the share of pairs in which the agent's is lower. Intervals are not corrected for their number.
+    """
+    finals = {(family, agent): values[..., -1] for family, agent, values in series(data, variable)}
+    agents = list(dict.fromkeys(agent for _, agent in finals))
+    baseline = agents[0] if baseline is None else baseline
+    checks.choice("baseline", baseline, agents)
+    rows = [
+        {"env": family, "agent": agent, "baseline": baseline}
+        | _estimate("difference", final - finals[family, baseline], level)
+        | {"wins": (final < finals[family, baseline]).mean()}
+        for (family, agent), final in finals.items()
+        if agent != baseline
+    ]
+    return pd.DataFrame(rows, columns=["env", "agent", "baseline", "difference", "low", "high", "wins"])
+
+
+def exponents(
+    data: xr.Dataset, window: tuple[float, float] | None = None, variable: str = "regret", level: float = 0.95
+) -> pd.DataFrame:
+    """The slope of log mean regret against log T, over the checkpoints in a window: by default the last tenfold.
+
+    The interval is by the delta method. NaN unless the mean is positive throughout.
+    """
+    times = np.atleast_1d(data[results.time_axis(data)].values)
+    if window is not None:
+        checks.shape("window", window, (2,))
+        checks.number("window", window, 0)
+    low, high = (times[-1] / 10, times[-1]) if window is None else window
+    inside = (times >= low) & (times <= high)
+    if inside.sum() < 2 and window is not None:
+        raise ValueError(
+            f"the window from {low:g} to {high:g} holds {inside.sum()} checkpoints; a fit needs two"
+        )
+    logs = np.log(times[inside]) - np.log(times[inside]).mean()
+    rows = []
+    for family, agent, values in series(data, variable):
+        values, slopes = values[..., inside], np.full(values.shape[:2], np.nan)
+        mean = values.mean((0, 1))
+        if len(logs) > 1 and (mean > 0).all():
+            slopes = (np.log(mean) + values / mean - 1) @ logs / (logs @ logs)
+        fitted = {"from": times[inside][0], "to": times[inside][-1]}
+        rows.append({"env": family, "agent": agent} | _estimate("exponent", slopes, level) | fitted)
+    return pd.DataFrame(rows)
+
+
+def series(data: xr.Dataset, variable: str) -> Iterator[tuple[str, str, np.ndarray]]:
+    """For each family and agent, a variable's (models, seeds, checkpoints) values."""
+    if "shard" in getattr(data, "attrs", {}):
+        raise ValueError(f"this is only shard {data.attrs['shard']} of a study; merge the shards first")
+    data = results.with_all_axes(data)
+    axes = {*results.RUN, results.time_axis(data)}
+    checks.choice(
+        "variable", variable, [str(name) for name, table in data.data_vars.items() if set(table.dims) <= axes]
+    )
+    values, families = data[variable].values, data["family"].values
+    values = values.reshape(*values.shape[:3], -1)
+    for family in dict.fromkeys(families.tolist()):
+        for index, agent in enumerate(data["agent"].values.tolist()):
+            yield family, agent, values[families == family, index]
+
+
+def _estimate(name: str, values: np.ndarray, level: float) -> dict[str, Any]:
+    mean, half_width = map(float, mean_interval(values, level))
+    return {name: mean, "low": mean - half_width, "high": mean + half_width}

@@ -1,0 +1,211 @@
+"""Many seeds of many agents on many models."""
+
+import contextlib
+import dataclasses
+import hashlib
+import json
+import os
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+import xarray as xr
+
+from jaxrl_tab import checks
+from jaxrl_tab.agents import Agent
+from jaxrl_tab.experiments import coordinates, hosts, results
+from jaxrl_tab.experiments.cells import Cell, Environment, provenance
+from jaxrl_tab.experiments.engine import Engine
+from jaxrl_tab.experiments.store import Store
+from jaxrl_tab.experiments.tally import Tally
+from jaxrl_tab.formats import files
+from jaxrl_tab.mdp import MDP
+from jaxrl_tab.simulation.accounting import JaxrlTabWarning
+from jaxrl_tab.simulation.schedule import Schedule
+
+
+def sweep(
+    envs: Mapping[str, MDP],
+    agents: Mapping[str, Agent],
+    *,
+    seeds: Any,
+    steps: int | None = None,
+    horizon: int | None = None,
+    episodes: int | None = None,
+    checkpoints: Any = None,
+    epsilon: float | None = None,
+    details: bool = False,
+    precision: str = "float32",
+    out: str | os.PathLike | None = None,
+    overwrite: bool = False,
+    shard: tuple[int, int] | None = None,
+    progress: bool | None = None,
+) -> xr.Dataset:
+    """Run every agent on every model with every seed, on all cores or local devices.
+
+    The result has `regret`, `pseudo_regret` and `phases` over (env, agent, seed, step or episode), exact and
+    in float64. Failed planners and models that do not communicate show in it, and raise a `JaxrlTabWarning`.
+    After `jax.distributed.initialize`, every host calls this alike and gets the whole result.
+
+    Args:
+        envs: Models by name. A stack is a family, whose members are named `name[0]`, `name[1]` and so on.
+        agents: Agents by name.
+        seeds: A count, for 0 to n - 1, or a sequence of distinct integers.
+        steps: The length of average-reward runs.
+        horizon: The steps in each episode of episodic runs.
+        episodes: The length of episodic runs.
+        checkpoints: How many, or a sequence of steps or episodes. The end is always one.
+        epsilon: Add `bad_episodes`, the count of episodes whose policy loses more than this.
+        details: Add each run's final `policy`, its exact `suboptimality`, and the `visits` to each pair.
+        precision: Of learning: "float32" or "float64".
+        out: A netCDF file. Finished runs are saved as they come, and the same call resumes from them. A file
+            that holds some of this sweep is extended.
+        overwrite: Replace `out` even if it holds something else.
+        shard: (i, n): play only every n-th run, from the i-th. `merge` joins the n results.
+        progress: Whether to show a progress bar; by default in terminals and notebooks.
+    """
+    schedule = Schedule.of(steps, horizon, episodes, checkpoints)
+    return Sweep(envs, agents, seeds, schedule, epsilon, details, precision).run(
+        out, overwrite, shard, progress
+    )
+
+
+@dataclasses.dataclass
+class Sweep:
+    """A sweep whose arguments have all been checked."""
+
+    envs: Mapping[str, MDP]
+    agents: Mapping[str, Agent]
+    seeds: Any
+    schedule: Schedule
+    epsilon: float | None
+    details: bool
+    precision: str
+    family_parameters: Mapping[str, Mapping[str, Any]] = dataclasses.field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        for kind, named in ("envs", self.envs), ("agents", self.agents):
+            if not (isinstance(named, Mapping) and named and all(isinstance(name, str) for name in named)):
+                raise ValueError(f"{kind} must be a mapping from names (strings) to at least one of them")
+        for agent in self.agents.values():
+            self.schedule.check(agent, self.epsilon)
+        checks.choice("precision", self.precision, ("float32", "float64"))
+        if not isinstance(self.details, bool):
+            raise ValueError(f"details must be true or false, not {self.details!r}")
+        self.seeds, self.environments = (
+            _seeds(self.seeds),
+            Environment.all_of(self.envs, self.schedule.horizon),
+        )
+        sizes = len(self.environments), len(self.agents), len(self.seeds)
+        self.n_runs = checks.count(
+            "the number of runs (models x agents x seeds)", int(np.prod(sizes)), high=checks.MAX_RUNS
+        )
+        checks.table("the result (runs x checkpoints)", self.n_runs, len(self.schedule.checkpoints))
+
+    def run(self, out: Any, overwrite: bool, shard: Any, progress: bool | None) -> xr.Dataset:
+        """Play whatever is not saved yet, and gather the result."""
+        index, count = (0, 1) if shard is None else _shard(shard)
+        if out is not None:
+            files.check_writable(Path(out))
+        with jax.enable_x64(self.precision == "float64"), contextlib.ExitStack() as stack:
+            options = self.schedule, self.epsilon, self.details
+            cells = [
+                Cell(environment, agent, *options)
+                for environment in self.environments
+                for agent in self.agents.values()
+            ]
+            programs: dict[Any, str] = {}
+            digests, tally = [cell.digest(programs) for cell in cells], Tally(self.n_runs)
+            wanted = np.arange(self.n_runs) % count == index
+            own = np.flatnonzero(wanted)[jax.process_index() :: jax.process_count()]
+            store = None if out is None else Store(Path(out), digests, self.seeds, tally)
+            if store:
+                if jax.process_index() == 0:
+                    stack.enter_context(store.locked())
+                store.resume(overwrite, wanted)
+            if jax.process_count() > 1:
+                hosts.check_agreement(
+                    hashlib.sha256(repr((digests, self.seeds.tobytes(), index, count)).encode()).digest()
+                )
+            self._play(cells, own[~tally.done[own]], tally, store, progress)
+            if jax.process_count() > 1:
+                hosts.share(tally, own)
+            data = self._to_dataset(tally, digests, None if shard is None else f"{index}/{count}")
+            if store and jax.process_index() == 0:
+                store.finish(data)
+        for message in results.concerns(data):
+            warnings.warn(message, JaxrlTabWarning, stacklevel=3)
+        return data
+
+    def _play(
+        self, cells: list[Cell], runs: np.ndarray, tally: Tally, store: Store | None, progress: bool | None
+    ) -> None:
+        def on_results(runs: np.ndarray, columns: dict[str, np.ndarray]) -> None:
+            tally.add(runs, columns)
+            if store:
+                store.add(runs)
+
+        with _progress_bar(len(runs), self.schedule.steps, progress) as on_steps:
+            try:
+                Engine(cells, self.seeds, on_steps, on_results).play(runs)
+            finally:
+                if store:
+                    store.flush()
+
+    def _to_dataset(self, tally: Tally, digests: list[str], shard: str | None) -> xr.Dataset:
+        schedule = self.schedule
+        coords = coordinates.describe(
+            self.environments, self.agents, self.seeds, schedule, self.family_parameters, self.details
+        )
+        coords["digest"] = ("env", "agent"), np.reshape(digests, (len(self.environments), -1))
+        length = (
+            {"steps": schedule.length}
+            if schedule.horizon is None
+            else {"horizon": schedule.horizon, "episodes": schedule.length}
+        )
+        counted = np.array_equal(self.seeds, np.arange(len(self.seeds)))
+        study = {
+            "envs": list(self.envs),
+            "agents": list(self.agents),
+            "seeds": len(self.seeds) if counted else self.seeds.tolist(),
+            **length,
+            "checkpoints": schedule.checkpoints,
+            "epsilon": None if self.epsilon is None else float(self.epsilon),
+            "details": self.details,
+            "precision": self.precision,
+        }
+        attrs = {"study": json.dumps(study), **length, **provenance()} | ({"shard": shard} if shard else {})
+        return results.to_dataset(tally, coords, attrs)
+
+
+def _seeds(seeds: Any) -> np.ndarray:
+    if not isinstance(seeds, range) and np.ndim(seeds) == 0:
+        return np.arange(checks.count("seeds", seeds, high=checks.MAX_RUNS), dtype=np.int64)
+    checks.count("the number of seeds", len(seeds), high=checks.MAX_RUNS)
+    listed = [checks.count("a seed", seed, 0, checks.MAX_SEED) for seed in seeds]
+    checks.distinct("seed", listed)
+    return np.array(listed, np.int64)
+
+
+def _shard(shard: Any) -> tuple[int, int]:
+    checks.shape("shard, which is (index, count),", shard, (2,))
+    count = checks.count("the number of shards", shard[1], high=checks.MAX_RUNS)
+    return checks.count("the shard's index", shard[0], 0, count - 1), count
+
+
+@contextlib.contextmanager
+def _progress_bar(n_runs: int, steps: int, wanted: bool | None) -> Iterator[Callable[[int], None]]:
+    from rich import console, progress
+
+    screen = console.Console(stderr=True)
+    if not (n_runs and ((screen.is_terminal or screen.is_jupyter) if wanted is None else wanted)):
+        yield lambda _: None
+        return
+    with progress.Progress(
+        *progress.Progress.get_default_columns(), "left", console=screen, transient=wanted is None
+    ) as bar:
+        task = bar.add_task(f"{n_runs:,} runs", total=n_runs * steps)
+        yield lambda played: bar.advance(task, played)
