@@ -55,17 +55,17 @@ def _tilt(rows: Rows, radius: Array, values: Array) -> Rows:
     mean_gap, headroom = mean(gaps), (values.max() - best_seen) / unit
     budget = jnp.clip(radius, tiny**2, 1e4)
 
-    # Written in w = (x + gap) / (x + mean gap) - 1, whose mean is 0, so that a small f keeps its digits.
-    def spread(x: Array) -> Array:
-        return (gaps - mean_gap) / (x + mean_gap)
+    # In w = ratio - 1, whose mean is 0, a small f keeps its digits; beside the pole, the ratio itself does.
+    def terms(x: Array) -> tuple[Array, Array, Array]:
+        ratio, w = (x + gaps) / (x + mean_gap), (gaps - mean_gap) / (x + mean_gap)
+        return ratio, w, mean(jnp.log(ratio) + jnp.where(ratio > 0.5, (w - (ratio - 1)) / ratio, 0))
 
     def excess(log_x: Array) -> tuple[Array, Array]:
         x = jnp.exp(log_x)
-        w = spread(x)
-        v = w / (1 + w)
-        curvature = mean(w * v)
-        f = jnp.maximum(mean(jnp.log1p(w)) + jnp.log1p(curvature), tiny**3)
-        slope = x / (x + mean_gap) * mean((v + curvature) ** 2) / (1 + curvature)
+        ratio, w, mean_log = terms(x)
+        curvature = mean(w * w / ratio)
+        f = jnp.maximum(mean_log + jnp.log1p(curvature), tiny**3)
+        slope = x / (x + mean_gap) * mean((w / ratio + curvature) ** 2) / (1 + curvature)
         return jnp.log(budget / f), slope / f
 
     least = jnp.maximum(headroom, 4 * tiny * jnp.where(flat, 1, mean_gap))
@@ -73,9 +73,8 @@ def _tilt(rows: Rows, radius: Array, values: Array) -> Rows:
     guess = jnp.sqrt(mean((gaps - mean_gap) ** 2) / (2 * budget))
     x = jnp.exp(roots.increasing_root(excess, jnp.log(least), jnp.log(most), jnp.log(guess), tiny**0.5))
 
-    w = spread(x)
-    mass = p / (1 + w)
-    observed_share = jnp.exp(mean(jnp.log1p(w)) - budget)
+    ratio, _, mean_log = terms(x)
+    mass, observed_share = p / ratio, jnp.exp(mean_log - budget)
     # Mass leaves the observed outcomes only if x stopped at its lower end.
     scale = 1 / jnp.maximum(arrays.fold(jnp.add, mass), tiny)
     scale = jnp.where(x < least * 1.001, jnp.minimum(observed_share, scale), scale)

@@ -19,7 +19,7 @@ from jaxrl_tab.mdp import MDP, restart, stack
 MAX_FAMILY = 100_000
 _SETTING = r"\s*[A-Za-z_][\w-]*\s*="
 _WORDS = {"true": True, "false": False, "yes": True, "no": False, "none": None, "null": None}
-_NAMES = ("initial", "outcome")  # Their values are users' names, and stay text.
+_TEXT_KEYS = ("initial", "outcome", "reward_noise")  # Their values stay text, even "7" or "none".
 
 
 class Spec(NamedTuple):
@@ -36,7 +36,7 @@ class Spec(NamedTuple):
             key, value = (part.strip() for part in setting.split("=", 1))
             if key in parameters or not value:
                 raise ValueError(f"{text!r} gives {key} {'twice' if value else 'no value'}")
-            parameters[key] = value if key in _NAMES else parse_value(value)
+            parameters[key] = value if key in _TEXT_KEYS else parse_value(value)
         return cls(name.strip(), parameters)
 
 

@@ -34,7 +34,8 @@ class Store:
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
         """Keep other processes off this output. The lock ends with the process, however that ends."""
-        lock = filelock.FileLock(self.out.with_name(f".{self.out.name}.lock"), blocking=False)
+        self.folder.mkdir(exist_ok=True)
+        lock = filelock.FileLock(self.folder / ".lock", blocking=False)
         try:
             lock.acquire()
         except filelock.Timeout:
@@ -45,6 +46,8 @@ class Store:
             yield
         finally:
             lock.release()
+            if not self._parts():
+                shutil.rmtree(self.folder, ignore_errors=True)
 
     def resume(self, overwrite: bool, wanted: np.ndarray) -> None:
         """Take in what is saved. An existing result must be a part of the new one, unless `overwrite`."""
@@ -58,7 +61,7 @@ class Store:
                 raise FileExistsError(
                     f"{self.out} exists, and holds something that this sweep would lose; {advice}"
                 )
-        for path in self.folder.glob("[!.]*.npz"):
+        for path in self._parts():
             # Parts appear whole or not at all, but a disk can still damage one. Its runs are played again.
             with (
                 contextlib.suppress(zipfile.BadZipFile, EOFError, ValueError, KeyError),
@@ -89,7 +92,11 @@ class Store:
     def finish(self, data: Any) -> None:
         """Write the result, and only then drop the parts."""
         results.save_results(data, self.out)
-        shutil.rmtree(self.folder, ignore_errors=True)
+        for path in self._parts():
+            path.unlink()
+
+    def _parts(self) -> list[Path]:
+        return list(self.folder.glob("[!.]*.npz"))
 
     def _take(
         self, digests: np.ndarray, seeds: np.ndarray, columns: dict[str, np.ndarray], wanted: np.ndarray

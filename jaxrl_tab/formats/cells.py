@@ -25,11 +25,10 @@ def clean(rows: Any, numeric: list[str]) -> Any:
         line = empty.any(axis=1).idxmax()
         raise ValueError(f"line {line}: the {empty.loc[line].idxmax()} is missing")
 
-    typed = [column for column in numeric if rows[column].dtype.kind not in "iuf"]
-    if typed:
-        _check_decimal_marks(rows[numeric], typed)
-    for column in typed:
-        rows[column] = _numbers(rows[column])
+    if rows[numeric[0]].dtype == object:
+        _check_decimal_marks(rows[numeric])
+        for column in numeric:
+            rows[column] = _numbers(rows[column])
     return rows
 
 
@@ -53,23 +52,19 @@ def refuse_near_twins(states: Any, next_states: Any) -> None:
 def _names(column: Any) -> Any:
     import pandas as pd
 
-    raw = column.cat.categories.tolist()
+    codes, raw = pd.factorize(column.to_numpy())
     cleaned = [text.from_spreadsheet(name.strip(PADDING)) or None for name in raw]
-    if cleaned == raw:
-        return column
-    codes, names = pd.factorize(np.array(cleaned, object))
-    return pd.Categorical.from_codes(np.append(codes, -1)[column.cat.codes], names)
+    merged, names = pd.factorize(np.array(cleaned, object))
+    return pd.Categorical.from_codes(np.append(merged, -1)[codes], pd.Index(names, object))
 
 
-def _check_decimal_marks(rows: Any, typed: list[str]) -> None:
+def _check_decimal_marks(rows: Any) -> None:
     """A comma is a decimal mark only if no number has a point, and some comma cannot mark thousands."""
-    spelled = [(column, str(cell).strip(PADDING), cell) for column in typed for cell in rows[column].unique()]
+    spelled = [(column, str(cell).strip(PADDING), cell) for column in rows for cell in rows[column].unique()]
     commas = [entry for entry in spelled if "," in entry[1]]
     if not commas:
         return
-    # A column that parsed as floats had points, or else blank rows.
-    parsed = rows.drop(columns=typed).to_numpy(float)
-    points = any("." in entry[1] for entry in spelled) or bool((parsed != np.floor(parsed)).any())
+    points = any("." in entry[1] for entry in spelled)
     doubtful = [entry for entry in commas if _MAYBE_THOUSANDS.fullmatch(entry[1])]
     if points or len(doubtful) == len(commas):
         column, cell, raw = (doubtful or commas)[0]

@@ -110,18 +110,26 @@ def _read_rows(path: Path) -> Any:
     try:
         with path.open(encoding="utf-8-sig", newline="") as file:
             line, separator, width, places = _find_header(file)
-            kinds = {i: "category" for i in range(width + 1) if places.get(i) not in _NUMERIC}
-            rows = pd.read_csv(
-                file,
-                sep=separator,
-                names=range(width + 1),  # One more, to catch rows with too many fields.
-                dtype=kinds,
-                skipinitialspace=True,
-                skip_blank_lines=False,
-                keep_default_na=False,
-                na_values=[""],
-                low_memory=False,
-            )
+            body = file.tell()
+
+            def parse(as_text: list[int]) -> Any:
+                file.seek(body)
+                return pd.read_csv(
+                    file,
+                    sep=separator,
+                    names=range(width + 1),  # One more, to catch rows with too many fields.
+                    dtype=dict.fromkeys(as_text, object),
+                    skipinitialspace=True,
+                    skip_blank_lines=False,
+                    keep_default_na=False,
+                    na_values=[""],
+                    low_memory=False,
+                )
+
+            numeric = [place for place, name in places.items() if name in _NUMERIC]
+            rows = parse([place for place in range(width) if place not in numeric])
+            if any(rows[place].dtype.kind not in "iuf" for place in numeric):
+                rows = parse(list(range(width)))  # How one column spells numbers bears on the others.
     except UnicodeDecodeError:
         raise ValueError("it is not UTF-8 text; in a spreadsheet, save it as 'CSV UTF-8'") from None
     except pd.errors.ParserError as error:

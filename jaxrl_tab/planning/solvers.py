@@ -19,6 +19,7 @@ from jaxrl_tab.primitives import arrays, compiling
 METHODS = ("auto", "value_iteration", "modified_policy_iteration", "policy_iteration")
 _MAX_SWEEPS = 100_000
 _MAX_IMPROVEMENTS = 1_000
+_MAX_INEXACT_IMPROVEMENTS = 30  # If GMRES is getting nowhere, sweeps are the better bet.
 
 
 def solve_discounted(
@@ -111,9 +112,12 @@ def _solve(problem: Problem, method: str, max_iterations: int | None) -> Any:
         return _by_sweeps(problem, None, sweeps, policy_sweeps)[1]
     # Enough sweeps for values to cross the model, and no more than a few exact evaluations would cost.
     reached, solution = _by_sweeps(problem, None, min(sweeps, 30 + min(n_states // 2, 500)), policy_sweeps)
-    if not _known_to_hold(solution.converged):  # Outside a trace, a stage that is not needed is not compiled.
+    large = n_states > linear.DIRECT_STATES
+    # Outside a trace, a stage that is not needed is not even compiled.
+    if not _known_to_hold(solution.converged):
+        improvements = min(improvements, _MAX_INEXACT_IMPROVEMENTS) if large else improvements
         solution = _by_policy_iteration(problem, reached, solution, improvements)
-    if n_states > linear.DIRECT_STATES and not _known_to_hold(solution.converged):
+    if large and not _known_to_hold(solution.converged):
         remaining = jnp.where(solution.converged, 0, sweeps)
         solution = _better(solution, _by_sweeps(problem, reached, remaining, policy_sweeps)[1])
     return solution
@@ -144,7 +148,7 @@ def _by_policy_iteration(problem: Problem, start: Iterate | None, earlier: Any, 
         now = start or problem.start()
         if problem.discount is not None:
             return problem.certify(problem.improve(now, cap))
-        if problem.mdp.n_actions > 1:
+        if problem.mdp.n_actions > 1 and problem.mdp.n_states <= linear.DIRECT_STATES:
             # A poor policy's bias can overflow. Under a discount near 1 it cannot, and the optimum is close.
             leak = arrays.epsilon() ** 0.6
             nearly = Problem(problem.mdp, Discount(1 - leak, leak), None)

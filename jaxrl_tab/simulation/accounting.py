@@ -1,5 +1,6 @@
 """Regret from counts. The same code runs traced in the active precision, and on the host in float64."""
 
+import math
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -56,7 +57,8 @@ class Reference(NamedTuple):
         """Realised regret and pseudo-regret, over any leading axes of the counts and the visits."""
 
         def weigh(table: Any, weights: Any) -> Any:
-            return (table * weights).reshape(*table.shape[: table.ndim - weights.ndim], -1).sum(-1)
+            size = math.prod(table.shape[-weights.ndim :])
+            return (table * weights).reshape(*table.shape[: table.ndim - weights.ndim], size).sum(-1)
 
         return weigh(counts, self.losses), weigh(visits, self.gaps)
 

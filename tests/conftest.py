@@ -1,0 +1,35 @@
+import os
+
+import jax
+import matplotlib
+import pytest
+from hypothesis import settings
+
+matplotlib.use("Agg")
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_compilation_cache(tmp_path_factory):
+    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="module", autouse=True)
+def release_compiled_code():
+    """Each compiled program holds memory maps, of which a process may have only so many."""
+    yield
+    jax.clear_caches()
+
+
+@pytest.fixture(params=["float32", "float64"])
+def accuracy(request):
+    """Run in both precisions, giving the relative accuracy that each promises."""
+    with jax.enable_x64(request.param == "float64"):
+        yield 1e-8 if request.param == "float64" else 1e-4
+
+
+@pytest.fixture
+def float64():
+    with jax.enable_x64(True):
+        yield

@@ -1,0 +1,1 @@
+"""Independent implementations in plain NumPy and SciPy, which the tests compare against."""
