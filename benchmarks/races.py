@@ -51,14 +51,24 @@ def seconds(job: Callable[[], Any]) -> float:
     return time.perf_counter() - began
 
 
-def race(settings: Settings, work: str, target: float, ours: Callable[[], Any], others: dict[str, Callable[[], Any]]) -> Race:
+def race(
+    settings: Settings,
+    work: str,
+    target: float,
+    ours: Callable[[], Any],
+    others: dict[str, Callable[[], Any]],
+) -> Race:
     """Everyone runs once to warm up, and then in turns. Each one's best time counts, against the fastest other."""
     jobs = {"ours": ours} | others
     cold = {name: seconds(job) for name, job in jobs.items()}
     turns = settings.repeats * (5 if min(cold.values()) < 0.05 and not settings.quick else 1)
     times = np.min([[seconds(job) for job in jobs.values()] for _ in range(turns)], 0)
     theirs = dict(zip(others, times[1:].tolist(), strict=True))
-    note = ", ".join(f"{name} {value / times[0]:.2f}x" for name, value in theirs.items()) if len(others) > 1 else ""
+    note = (
+        ", ".join(f"{name} {value / times[0]:.2f}x" for name, value in theirs.items())
+        if len(others) > 1
+        else ""
+    )
     fastest = min(theirs, key=theirs.__getitem__)
     return Race(work, fastest, target, float(times[0]), theirs[fastest], cold["ours"], note)
 
@@ -73,7 +83,10 @@ def _baselines(path: Path | None) -> dict[str, Any]:
 
 
 def numba_ucrl2(settings: Settings, mdp: jt.MDP, seeds: int, steps: int) -> dict[str, Callable[[], Any]]:
-    return {name: functools.partial(run, *mdp.to_arrays(), seeds, steps) for name, run in _baselines(settings.baseline).items()}
+    return {
+        name: functools.partial(run, *mdp.to_arrays(), seeds, steps)
+        for name, run in _baselines(settings.baseline).items()
+    }
 
 
 def ucrl2(settings: Settings) -> Iterator[Race]:
@@ -98,7 +111,13 @@ def ucrl2(settings: Settings) -> Iterator[Race]:
     ]
     for (name, mdp), seeds, steps, target in [(river(6), 4, 10**4, 2)] if settings.quick else cases:
         ours = sweep_of(jt.agents.UCRL2(), mdp, seeds, steps=steps)
-        yield race(settings, f"UCRL2, {name}, {seeds} x {steps:.0e}", target, ours, numba_ucrl2(settings, mdp, seeds, steps))
+        yield race(
+            settings,
+            f"UCRL2, {name}, {seeds} x {steps:.0e}",
+            target,
+            ours,
+            numba_ucrl2(settings, mdp, seeds, steps),
+        )
 
 
 def other_agents(settings: Settings) -> Iterator[Race]:
@@ -111,7 +130,13 @@ def other_agents(settings: Settings) -> Iterator[Race]:
 
     seeds, steps = (2, 10**4) if settings.quick else (256, 10**6)
     ours = sweep_of(jt.agents.RMaxE(), river, seeds, horizon=20, episodes=steps // 20)
-    yield race(settings, f"RMaxE, {seeds} x {steps // 20} episodes, against UCRL2", 1, ours, numba_ucrl2(settings, river, seeds, steps))
+    yield race(
+        settings,
+        f"RMaxE, {seeds} x {steps // 20} episodes, against UCRL2",
+        1,
+        ours,
+        numba_ucrl2(settings, river, seeds, steps),
+    )
     p, r = river.to_arrays()
     theirs = functools.partial(compiled.q_learning, compiled.sampling_tables(p), r, seeds, steps // 10)
     ours = sweep_of(jt.agents.QLearning(), river, seeds, steps=steps // 10)
@@ -132,25 +157,48 @@ def solvers(settings: Settings) -> Iterator[Race]:
 
     with jax.enable_x64(True):
         count = 10 if settings.quick else 1000
-        models = jax.vmap(lambda key: jt.envs.dirichlet(key, 20, 4))(jax.random.split(jax.random.key(settings.seed), count))
-        programs = [DiscreteDP(r, p, discount) for p, r in zip(np.asarray(models.probabilities), np.asarray(models.mean_rewards), strict=True)]
+        models = jax.vmap(lambda key: jt.envs.dirichlet(key, 20, 4))(
+            jax.random.split(jax.random.key(settings.seed), count)
+        )
+        programs = [
+            DiscreteDP(r, p, discount)
+            for p, r in zip(np.asarray(models.probabilities), np.asarray(models.mean_rewards), strict=True)
+        ]
         solve = jax.jit(jax.vmap(lambda mdp: jt.solve_discounted(mdp, discount, tolerance=tolerance).values))
 
         def one_by_one() -> list[np.ndarray]:
             return [program.solve("policy_iteration").v for program in programs]
 
-        yield race(settings, f"{count} dense MDPs of 20 x 4, discounted", 4, lambda: solve(models), {"QuantEcon": one_by_one})
+        yield race(
+            settings,
+            f"{count} dense MDPs of 20 x 4, discounted",
+            4,
+            lambda: solve(models),
+            {"QuantEcon": one_by_one},
+        )
         checked(lambda: solve(models), np.array(one_by_one()))
 
         for n_states in [100] if settings.quick else [2000, 100_000]:
             mdp = jt.envs.garnet(jax.random.key(settings.seed), n_states, 10, 10)
-            chances, following, rewards = map(np.asarray, (mdp.probabilities, mdp.next_states, mdp.mean_rewards))
-            matrix = scipy.sparse.csr_matrix((chances.ravel(), following.ravel(), np.arange(0, chances.size + 1, 10)), (10 * n_states, n_states))
+            chances, following, rewards = map(
+                np.asarray, (mdp.probabilities, mdp.next_states, mdp.mean_rewards)
+            )
+            matrix = scipy.sparse.csr_matrix(
+                (chances.ravel(), following.ravel(), np.arange(0, chances.size + 1, 10)),
+                (10 * n_states, n_states),
+            )
             program = DiscreteDP(rewards.ravel(), matrix, discount, *np.divmod(np.arange(10 * n_states), 10))
             peer = mdpsolver.model()
-            peer.mdp(discount=discount, rewards=rewards.tolist(), tranMatProbs=chances.tolist(), tranMatColumns=following.tolist())
+            peer.mdp(
+                discount=discount,
+                rewards=rewards.tolist(),
+                tranMatProbs=chances.tolist(),
+                tranMatColumns=following.tolist(),
+            )
 
-            def by_mdpsolver(peer: Any = peer, zeros: Any = [0.0] * n_states, first: Any = [0] * n_states) -> None:
+            def by_mdpsolver(
+                peer: Any = peer, zeros: Any = [0.0] * n_states, first: Any = [0] * n_states
+            ) -> None:
                 # Without these it would start from its previous answer.
                 peer.solve(tolerance=tolerance, initValueVector=zeros, initPolicy=first)
 
@@ -160,7 +208,13 @@ def solvers(settings: Settings) -> Iterator[Race]:
             def by_quantecon(program: Any = program) -> np.ndarray:
                 return program.solve("modified_policy_iteration", epsilon=2 * tolerance).v
 
-            yield race(settings, f"Garnet({n_states}, 10, 10), discounted", 2, ours, {"QuantEcon": by_quantecon, "mdpsolver": by_mdpsolver})
+            yield race(
+                settings,
+                f"Garnet({n_states}, 10, 10), discounted",
+                2,
+                ours,
+                {"QuantEcon": by_quantecon, "mdpsolver": by_mdpsolver},
+            )
             truth = program.solve("modified_policy_iteration", epsilon=1e-10).v
             for job in ours, by_quantecon, peer.getValueVector:
                 checked(job, truth)
@@ -174,7 +228,9 @@ def extended(settings: Settings) -> Iterator[Race]:
         arrays = [x.astype(np.float32) for x in (p, rng.random(p.shape[:3]), 0.5 * rng.random(p.shape[:3]))]
         ours = functools.partial(solve, *jax.device_put(arrays))
         theirs = functools.partial(compiled.extended_value_iteration, *arrays, 1e-4)
-        yield race(settings, f"Extended value iteration, {count} x {n_states} states", 2, ours, {"numba": theirs})
+        yield race(
+            settings, f"Extended value iteration, {count} x {n_states} states", 2, ours, {"numba": theirs}
+        )
         np.testing.assert_allclose(ours(), theirs(), atol=2e-4)
 
 
@@ -184,8 +240,16 @@ def processes(settings: Settings) -> Iterator[Race]:
 
         def process(*arguments: Any, cache: str | None = None) -> Callable[[], Any]:
             def run() -> None:
-                environment = os.environ | {"JAX_COMPILATION_CACHE_DIR": cache or tempfile.mkdtemp(dir=folder)}
-                subprocess.run([sys.executable, *arguments], cwd=tempfile.mkdtemp(dir=folder), env=environment, check=True, capture_output=True)
+                environment = os.environ | {
+                    "JAX_COMPILATION_CACHE_DIR": cache or tempfile.mkdtemp(dir=folder)
+                }
+                subprocess.run(
+                    [sys.executable, *arguments],
+                    cwd=tempfile.mkdtemp(dir=folder),
+                    env=environment,
+                    check=True,
+                    capture_output=True,
+                )
 
             return run
 
@@ -193,12 +257,26 @@ def processes(settings: Settings) -> Iterator[Race]:
         np.savez(model, *river.to_arrays(), jt.solve_average(river).gain[0])
         others = {"numba": process(compiled.__file__, model, seeds, steps)}
         if settings.baseline:
-            others[settings.baseline.stem] = process(compiled.__file__, model, seeds, steps, settings.baseline.resolve())
+            others[settings.baseline.stem] = process(
+                compiled.__file__, model, seeds, steps, settings.baseline.resolve()
+            )
         command = f"-m jaxrl_tab run --env riverswim --agent ucrl2 --seeds {seeds} --steps {steps} --out run.nc --plot run.png".split()
         if not settings.quick:
             yield race(settings, "The README's command, first time", 1, process(*command), others)
-        yield race(settings, "The README's command, after that", 2, process(*command, cache=f"{folder}/cache"), others)
-        yield race(settings, "jaxrl-tab --help", 1, process("-m", "jaxrl_tab", "--help"), {"import jax": process("-c", "import jax")})
+        yield race(
+            settings,
+            "The README's command, after that",
+            2,
+            process(*command, cache=f"{folder}/cache"),
+            others,
+        )
+        yield race(
+            settings,
+            "jaxrl-tab --help",
+            1,
+            process("-m", "jaxrl_tab", "--help"),
+            {"import jax": process("-c", "import jax")},
+        )
 
 
 ALL = {function.__name__: function for function in (ucrl2, other_agents, solvers, extended, processes)}

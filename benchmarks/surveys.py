@@ -17,7 +17,9 @@ from races import Settings
 
 import jaxrl_tab as jt
 
-_LIBRARY_RATE = 90_000  # The top of the range measured for the fastest existing library, in steps per CPU-second.
+_LIBRARY_RATE = (
+    90_000  # The top of the range measured for the fastest existing library, in steps per CPU-second.
+)
 _DOUBLING = ("ucrl2", "ucrl2b", "klucrl", "ucrl3", "scal", "psrl", "rmax-e", "random", "oracle")
 _Q_LEARNERS = ("optimistic-ql", "q-learning", "ucb-ql")
 _MEASURE_GROWTH = """
@@ -44,12 +46,25 @@ def agents(settings: Settings) -> Iterator[dict[str, Any]]:
             began = time.process_time()
             job()
             rate = seeds * steps / (time.process_time() - began)
-            yield {"agent": name, "setting": setting, "M steps per CPU-second": rate / 1e6, "times the library": rate / _LIBRARY_RATE, "target": target}
+            yield {
+                "agent": name,
+                "setting": setting,
+                "M steps per CPU-second": rate / 1e6,
+                "times the library": rate / _LIBRARY_RATE,
+                "target": target,
+            }
 
 
 def growth(settings: Settings) -> Iterator[dict[str, Any]]:
     """UCRL2 on a Garnet with ten times the seeds, the steps and the states, each in a process of its own."""
-    sizes = [(20, 100, 10**6), (20, 1000, 10**6), (20, 100, 10**7), (200, 100, 10**6), (20, 1000, 10**3), (20, 100_000, 10**3)]
+    sizes = [
+        (20, 100, 10**6),
+        (20, 1000, 10**6),
+        (20, 100, 10**7),
+        (200, 100, 10**6),
+        (20, 1000, 10**3),
+        (20, 100_000, 10**3),
+    ]
     for size in [(5, 2, 100)] if settings.quick else sizes:
         measured = subprocess.check_output([sys.executable, "-c", _MEASURE_GROWTH, *map(str, size)])
         yield dict(zip(("states", "seeds", "steps"), size, strict=True)) | json.loads(measured)
@@ -61,7 +76,13 @@ def tables(settings: Settings) -> Iterator[dict[str, Any]]:
         for rows in [1000] if settings.quick else [10**5, 10**6]:
             path = Path(folder, "model.csv")
             jt.save(jt.envs.garnet(jax.random.key(settings.seed), rows // 20, 4, 5), path)
-            result = races.race(settings, "", 1 / 3, lambda path=path: jt.load(path), {"pandas": lambda path=path: pd.read_csv(path)})
+            result = races.race(
+                settings,
+                "",
+                1 / 3,
+                lambda path=path: jt.load(path),
+                {"pandas": lambda path=path: pd.read_csv(path)},
+            )
             yield {"rows": rows, "seconds": result.seconds, "times read_csv": 1 / result.ratio, "target": 3}
 
 
@@ -83,13 +104,20 @@ def depth(settings: Settings) -> Iterator[dict[str, Any]]:
         jax.lax.while_loop = counted  # type: ignore[assignment]
         try:
             with jt.accelerator_settings():
-                jt.simulate(jt.agents.UCRL2(), jt.envs.riverswim(), jax.random.key(settings.seed), steps=steps)
+                jt.simulate(
+                    jt.agents.UCRL2(), jt.envs.riverswim(), jax.random.key(settings.seed), steps=steps
+                )
                 jax.effects_barrier()
         finally:
             jax.lax.while_loop = original
             jax.clear_caches()
         walker = sum(count for name, count in turns.items() if name.startswith("Walker"))
-        yield {"steps": steps, "walker": walker, "planner": turns["iterate.sweep"], "all loops": sum(turns.values())}
+        yield {
+            "steps": steps,
+            "walker": walker,
+            "planner": turns["iterate.sweep"],
+            "all loops": sum(turns.values()),
+        }
 
 
 def gpu(settings: Settings) -> Iterator[dict[str, Any]]:
@@ -105,7 +133,14 @@ def gpu(settings: Settings) -> Iterator[dict[str, Any]]:
     for name, mdp, seeds, steps, target in cases:
         ours = races.sweep_of(jt.agents.UCRL2(), mdp, seeds, steps=steps)
         result = races.race(settings, name, np.nan, ours, races.numba_ucrl2(settings, mdp, seeds, steps))
-        yield {"model": name, "seeds": seeds, "steps": steps, "billion steps per second": seeds * steps / result.seconds / 1e9, "times numba": result.ratio, "target": target}
+        yield {
+            "model": name,
+            "seeds": seeds,
+            "steps": steps,
+            "billion steps per second": seeds * steps / result.seconds / 1e9,
+            "times numba": result.ratio,
+            "target": target,
+        }
 
 
 ALL = {function.__name__: function for function in (agents, growth, tables, depth, gpu)}

@@ -95,7 +95,7 @@ def test_details_pad_models_of_different_sizes_and_survive_shards(tmp_path):
     study = {
         "envs": {"river": RIVER, "car": jt.envs.communicating_car()},
         "agents": {"rmax": agents.RMaxE(m=5), "random": agents.Random()},
-        **{"seeds": 2, "horizon": 4, "episodes": 50, "details": True},
+        "seeds": 2, "horizon": 4, "episodes": 50, "details": True,
     }
     data = jt.sweep(**study)
     car = data.sel(env="car", agent="rmax", seed=1)

@@ -5,9 +5,9 @@ from jaxtyping import Array
 
 from jaxrl_tab.agents.base import StepAgent, option, parameter
 from jaxrl_tab.agents.messages import Observation, Task, Transition
-from jaxrl_tab.agents.q_table import QTable, place
+from jaxrl_tab.agents.q_table import QTable, moved, place
 from jaxrl_tab.confidence import radii
-from jaxrl_tab.primitives import arrays
+from jaxrl_tab.primitives import arrays, compiling
 
 
 class OptimisticQLearning(StepAgent):
@@ -30,9 +30,9 @@ class OptimisticQLearning(StepAgent):
         lowest, estimates = state
         horizon, n = self.discount / (1 - self.discount), lowest.visit_number(step)
         target = step.reward + self.discount * lowest.next_value(step) + self.scale * jnp.sqrt(horizon / n)
-        estimates = QTable(estimates, lowest.visits).moved(step, target, (horizon + 1) / (horizon + n)).values
-        least = jnp.minimum(*(arrays.take(table, *place(step)) for table in (lowest.values, estimates)))
-        return lowest.written(step, least), estimates
+        estimate = compiling.settled(moved(estimates, step, target, (horizon + 1) / (horizon + n)))
+        least = jnp.minimum(arrays.take(lowest.values, *place(step)), estimate)
+        return lowest.written(step, least), arrays.put(estimates, place(step), estimate)
 
     def policy(self, state: tuple[QTable, Array], task: Task) -> Array:
         return state[0].greedy_policy(task)
@@ -64,7 +64,7 @@ class UCBQLearning(StepAgent):
                 float(horizon**3) * jnp.log(float(task.allowed.size) * task.steps / self.delta) / n
             )
         target = step.reward + jnp.minimum(state.next_value(step), horizon) + self.scale * bonus
-        return state.moved(step, target, (horizon + 1) / (horizon + n))
+        return state.written(step, moved(state.values, step, target, (horizon + 1) / (horizon + n)))
 
     def policy(self, state: QTable, task: Task) -> Array:
         return state.greedy_policy(task)

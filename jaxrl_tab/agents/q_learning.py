@@ -1,14 +1,13 @@
 """Q-learning with epsilon-greedy exploration."""
 
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
 from jaxrl_tab.agents.base import StepAgent, option, parameter
 from jaxrl_tab.agents.messages import Observation, Task, Transition
-from jaxrl_tab.agents.q_table import QTable
+from jaxrl_tab.agents.q_table import QTable, moved, place
 from jaxrl_tab.planning import backups
-from jaxrl_tab.primitives import arrays
+from jaxrl_tab.primitives import arrays, compiling, random
 
 
 class QLearning(StepAgent):
@@ -24,27 +23,25 @@ class QLearning(StepAgent):
     target: str = option("discounted", "relative")
     """For average reward: discount the next value, or subtract the value of state 0 from it."""
 
-    def init(self, task: Task) -> QTable:
-        return QTable.filled(task, 0.0)
+    def init(self, task: Task) -> tuple[QTable, Array]:
+        """The table, and each pair's next learning rate. Computed a visit ahead, a rate holds up no action."""
+        table = QTable.filled(task, 0.0)
+        return table, jnp.ones_like(table.values)
 
-    def act(self, state: QTable, now: Observation, key: Array) -> Array:
-        values, (coin, tie) = arrays.take(state.values, now.step, now.state), jax.random.uniform(key, (2,))
+    def act(self, state: tuple[QTable, Array], now: Observation, key: Array) -> Array:
+        values, (coin, tie) = arrays.take(state[0].values, now.step, now.state), random.two_uniforms(key)
         candidates = jnp.where(coin < self.epsilon, values > -jnp.inf, values == backups.best(values))
-        order = jnp.arange(len(values))
-        so_far = arrays.fold(jnp.add, arrays.ints(candidates[:, None] & (order[:, None] <= order)))
-        return arrays.first(so_far > tie * so_far[-1])
+        return arrays.nth_true(candidates, tie)
 
-    def update(self, state: QTable, step: Transition) -> QTable:
-        future = state.next_value(step)
+    def update(self, state: tuple[QTable, Array], step: Transition) -> tuple[QTable, Array]:
+        table, rates = state
+        future = table.next_value(step)
         if step.task.horizon is None:
-            future = (
-                self.discount * future
-                if self.target == "discounted"
-                else future - backups.best(state.values[0, 0])
-            )
-        return state.moved(
-            step, step.reward + future, jnp.exp(-self.decay * jnp.log(state.visit_number(step)))
-        )
+            relative = future - backups.best(table.values[0, 0])
+            future = self.discount * future if self.target == "discounted" else relative
+        value = moved(table.values, step, step.reward + future, arrays.take(rates, *place(step)))
+        value, rate = compiling.settled((value, (table.visit_number(step) + 1) ** -self.decay))
+        return table.written(step, value), arrays.put(rates, place(step), rate)
 
-    def policy(self, state: QTable, task: Task) -> Array:
-        return state.greedy_policy(task)
+    def policy(self, state: tuple[QTable, Array], task: Task) -> Array:
+        return state[0].greedy_policy(task)

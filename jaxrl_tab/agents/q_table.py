@@ -7,7 +7,7 @@ from jaxtyping import Array, Float, Int
 
 from jaxrl_tab.agents.messages import Observation, Task, Transition
 from jaxrl_tab.planning import backups
-from jaxrl_tab.primitives import arrays
+from jaxrl_tab.primitives import arrays, compiling
 
 
 class QTable(NamedTuple):
@@ -48,13 +48,16 @@ class QTable(NamedTuple):
 
     def written(self, step: Transition, value: Array) -> "QTable":
         """The table with one more visit to a transition's pair, and a new value for it."""
-        visits = arrays.put(self.visits, place(step), arrays.take(self.visits, *place(step)) + 1)
-        return QTable(arrays.put(self.values, place(step), value), visits)
+        value, visits = compiling.settled((value, arrays.take(self.visits, *place(step)) + 1))
+        return QTable(
+            arrays.put(self.values, place(step), value), arrays.put(self.visits, place(step), visits)
+        )
 
-    def moved(self, step: Transition, target: Array, rate: Array) -> "QTable":
-        """`written`, with the value moved towards a target."""
-        old = arrays.take(self.values, *place(step))
-        return self.written(step, old + rate * (target - old))
+
+def moved(values: Array, step: Transition, target: Array, rate: Array) -> Array:
+    """The value of a transition's pair, moved towards a target."""
+    old = arrays.take(values, *place(step))
+    return old + rate * (target - old)
 
 
 def place(step: Transition) -> tuple[Array, Array, Array]:

@@ -149,5 +149,5 @@ def _skim(rows: Rows, values: Array, amount: Array, *, removed: bool = False) ->
             value + part * arrays.take(values, state),
         ), None
 
-    zeros = jnp.zeros_like(amount)
-    return lax.scan(visit, (zeros, jnp.zeros_like(rows.mass), zeros), order)[0][1:]
+    zeros, unroll = jnp.zeros_like(amount), len(order) <= 16 or 4
+    return lax.scan(visit, (zeros, jnp.zeros_like(rows.mass), zeros), order, unroll=unroll)[0][1:]

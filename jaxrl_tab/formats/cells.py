@@ -1,6 +1,8 @@
 """The cells of a model's table: names that stay text, and numbers however they were typed."""
 
+import contextlib
 import re
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -11,14 +13,24 @@ PADDING = " \u00a0"
 _MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9][0-9]{0,2},[0-9]{3}")
 
 
-def clean(rows: Any, numeric: list[str]) -> Any:
-    """Drop the blank rows of a data frame indexed by line number, and read its names and numbers."""
-    for column in rows.columns.difference(numeric):
-        rows[column] = _names(rows[column])
+def clean(columns: dict[str, np.ndarray], numeric: Collection[str], first_line: int) -> Any:
+    """A data frame of names and numbers, indexed by line number, without the blank rows."""
+    import pandas as pd
+
+    lines = pd.RangeIndex(first_line, first_line + len(columns["state"]))
+    numeric = [name for name in columns if name in numeric]
+    rows = pd.DataFrame(
+        {
+            name: pd.Series(cells, lines, cells.dtype) if name in numeric else _names(cells)
+            for name, cells in columns.items()
+        },
+        lines,
+        copy=False,
+    )
     empty = rows.isna()
-    blank = empty.all(axis=1)
-    if blank.any():
-        rows, empty = rows[~blank].copy(), empty[~blank]
+    if empty.any(axis=None):
+        filled = ~empty.all(axis=1)
+        rows, empty = rows[filled].copy(), empty[filled]
     if not len(rows):
         raise ValueError("there are no rows under the header")
     if empty.any(axis=None):
@@ -34,8 +46,8 @@ def clean(rows: Any, numeric: list[str]) -> Any:
 
 def refuse_near_twins(states: Any, next_states: Any) -> None:
     """Refuse a state without rows that looks like another spelling of one with them: it would absorb."""
-    with_rows = states.unique().tolist()
-    ends = set(next_states.unique().tolist()).difference(with_rows)
+    with_rows = states.cat.categories.tolist()
+    ends = set(next_states.cat.categories.tolist()).difference(with_rows)
 
     def plain(name: str) -> str:
         return re.sub(r"(?<=[0-9])[.,]0+$", "", name.casefold().strip())
@@ -49,13 +61,22 @@ def refuse_near_twins(states: Any, next_states: Any) -> None:
             )
 
 
-def _names(column: Any) -> Any:
+def _names(cells: np.ndarray) -> Any:
+    """A categorical of names, from strings or from bytes that are 8 wide. Blank cells are missing."""
     import pandas as pd
 
-    codes, raw = pd.factorize(column.to_numpy())
-    cleaned = [text.from_spreadsheet(name.strip(PADDING)) or None for name in raw]
-    merged, names = pd.factorize(np.array(cleaned, object))
-    return pd.Categorical.from_codes(np.append(merged, -1)[codes], pd.Index(names, object))
+    codes, distinct = pd.factorize(cells if cells.dtype == object else cells.view(np.uint64), size_hint=1024)
+    raw = (
+        distinct.tolist()
+        if cells.dtype == object
+        else [name.decode() for name in distinct.view("S8").tolist()]
+    )
+    if not all(map(str.isalnum, raw)):
+        merged, distinct = pd.factorize(
+            np.array([text.from_spreadsheet(name.strip(PADDING)) or None for name in raw], object)
+        )
+        codes, raw = np.append(merged, -1)[codes], distinct
+    return pd.Categorical.from_codes(codes, pd.Index(raw, object), validate=False)
 
 
 def _check_decimal_marks(rows: Any) -> None:
@@ -88,4 +109,6 @@ def _numbers(column: Any) -> Any:
                 f"line {(column == cell).idxmax()}: the {column.name} {str(cell)[:60]!r} is not a number"
             ) from None
 
+    with contextlib.suppress(ValueError):
+        return column.astype(float)
     return column.map({cell: read(cell) for cell in column.unique()}).astype(float)

@@ -52,7 +52,14 @@ def read(path: Path, outcome: Any = None, **options: Any) -> MDP:
             raise ValueError(
                 f"it holds {len(models)} models (idoutcome {listed}); pick one with outcome={models[0]}"
             )
-        rows = rows if outcome is None else rows[rows["model"] == str(outcome)]
+        if outcome is not None:
+            rows = rows[rows["model"] == str(outcome)]
+            rows = rows.assign(
+                **{
+                    name: rows[name].cat.remove_unused_categories()
+                    for name in ("state", "action", "next_state")
+                }
+            )
     elif outcome is not None:
         raise ValueError("outcome was given, but there is no idoutcome column")
     cells.refuse_near_twins(rows["state"], rows["next_state"])
@@ -110,40 +117,43 @@ def _read_rows(path: Path) -> Any:
     try:
         with path.open(encoding="utf-8-sig", newline="") as file:
             line, separator, width, places = _find_header(file)
-            body = file.tell()
-
-            def parse(as_text: list[int]) -> Any:
-                file.seek(body)
-                return pd.read_csv(
-                    file,
-                    sep=separator,
-                    names=range(width + 1),  # One more, to catch rows with too many fields.
-                    dtype=dict.fromkeys(as_text, object),
-                    skipinitialspace=True,
-                    skip_blank_lines=False,
-                    keep_default_na=False,
-                    na_values=[""],
-                    low_memory=False,
-                )
-
-            numeric = [place for place, name in places.items() if name in _NUMERIC]
-            rows = parse([place for place in range(width) if place not in numeric])
-            if any(rows[place].dtype.kind not in "iuf" for place in numeric):
-                rows = parse(list(range(width)))  # How one column spells numbers bears on the others.
+            options = {
+                "sep": separator,
+                "names": range(width + 1),  # One more, to catch rows with too many fields.
+                "skipinitialspace": True,
+                "skip_blank_lines": False,
+                "keep_default_na": False,
+                "na_values": [""],
+            }
+            rows = _read_plain(path, places, options) if line == 1 else None
+            rows = pd.read_csv(file, dtype=object, **options) if rows is None else rows
+        spilled = rows[width].notna().to_numpy() | (not isinstance(rows.index, pd.RangeIndex))
+        if spilled.any():
+            advice = "; decimal commas need quotes or another separator" if separator == "," else ""
+            raise ValueError(f"line {line + 1 + spilled.argmax()} has more fields than the header{advice}")
+        return cells.clean(
+            {name: rows[place].to_numpy() for place, name in places.items()}, _NUMERIC, line + 1
+        )
     except UnicodeDecodeError:
         raise ValueError("it is not UTF-8 text; in a spreadsheet, save it as 'CSV UTF-8'") from None
     except pd.errors.ParserError as error:
-        cause = re.sub(
-            r"(?<=line )\d+", lambda number: str(int(number[0]) + line), str(error).split("error: ")[-1]
-        )
-        raise ValueError(f"the rows do not fit the header: {cause.strip()}") from None
+        cause = str(error).split("error: ")[-1].strip()
+        cause = re.sub(r"(?<=line )\d+", lambda number: str(int(number[0]) + line), cause)
+        raise ValueError(f"the rows do not fit the header: {cause}") from None
 
-    spilled = rows[width].notna().to_numpy() | (not isinstance(rows.index, pd.RangeIndex))
-    if spilled.any():
-        advice = "; decimal commas need quotes or another separator" if separator == "," else ""
-        raise ValueError(f"line {line + 1 + spilled.argmax()} has more fields than the header{advice}")
-    rows = rows[list(places)].rename(columns=places).set_axis(rows.index + line + 1)
-    return cells.clean(rows, [name for name in rows if name in _NUMERIC])
+
+def _read_plain(path: Path, places: dict[int, str], options: dict[str, Any]) -> Any:
+    """Read without making a Python object of any cell. `None` unless numbers are plain and names are short."""
+    import pandas as pd
+
+    *named, spare = options["names"]
+    kinds = {place: float if places.get(place) in _NUMERIC else "S8" for place in named} | {spare: float}
+    try:
+        rows = pd.read_csv(path, skiprows=1, dtype=kinds, **options)
+    except ValueError:
+        return None
+    names = [rows[place].to_numpy() for place, name in places.items() if name not in _NUMERIC]
+    return rows if all(n.dtype == "S8" and not n.view(np.uint8)[7::8].any() for n in names) else None
 
 
 def _find_header(file: TextIO) -> tuple[int, str, int, dict[int, str]]:

@@ -1,6 +1,7 @@
 """The forms in which people hold a model in memory, each turned into a list of outcomes."""
 
 import dataclasses
+import itertools
 import re
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -117,12 +118,9 @@ def all_integers(names: Iterable[str]) -> bool:
 
 def _encode(kind: str, columns: list[Any], order: Any) -> tuple[list[np.ndarray], list[str]]:
     """Number the names in some columns. Only distinct values are ever turned into text."""
-    import pandas as pd
-
-    arrays = [column if hasattr(column, "dtype") else pd.Series(column, dtype=object) for column in columns]
-    factors = [pd.factorize(array, use_na_sentinel=False) for array in arrays]
+    factors = [_factorize(column) for column in columns]
     spellings = [list(map(str, distinct.tolist())) for _, distinct in factors]
-    found = list(dict.fromkeys(name for spelling in spellings for name in spelling))
+    found = list(dict.fromkeys(itertools.chain(*spellings)))
     if order is not None:
         names = list(map(str, order))
         for name in set(found).difference(names):
@@ -132,6 +130,16 @@ def _encode(kind: str, columns: list[Any], order: Any) -> tuple[list[np.ndarray]
     index = {name: i for i, name in enumerate(names)}
     lookups = [np.fromiter(map(index.__getitem__, spelling), np.int64) for spelling in spellings]
     return [lookup[codes] for lookup, (codes, _) in zip(lookups, factors, strict=True)], names
+
+
+def _factorize(column: Any) -> tuple[np.ndarray, Any]:
+    import pandas as pd
+
+    if hasattr(column, "cat") and not column.hasnans:
+        return column.cat.codes.to_numpy(), column.cat.categories
+    return pd.factorize(
+        column if hasattr(column, "dtype") else pd.Series(column, dtype=object), use_na_sentinel=False
+    )
 
 
 def _numbers(name: str, values: Any, xp: Any = np) -> Any:

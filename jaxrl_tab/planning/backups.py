@@ -39,7 +39,7 @@ class Discount(NamedTuple):
 
 def at_successors(mdp: MDP, values: Array) -> Array:
     """The value of each outcome's next state, broadcastable to (S, A, K)."""
-    return values if mdp.next_states is None else arrays.take(values, mdp.next_states)
+    return values if mdp.next_states is None else arrays.take(values, jnp.uint32(mdp.next_states))
 
 
 def expectation(mdp: MDP, terms: Array) -> Float[Array, "S A"]:

@@ -59,8 +59,10 @@ class Problem(NamedTuple):
             if policy_sweeps:
                 chain, level = policies.induced_chain(self.mdp, now.policy), _middle(now.change)
                 chain = chain.replace(rewards=chain.mean_rewards[..., None] - level)
+                # The first policies soon give way to better ones, so they get fewer sweeps.
+                turns = jnp.minimum(2 * now.iterations + 2, policy_sweeps)
                 values = lax.fori_loop(
-                    0, policy_sweeps, lambda _, u: u + stride * self._advantages(chain, u)[:, 0], values
+                    0, turns, lambda _, u: u + stride * self._advantages(chain, u)[:, 0], values
                 )
             return self.look_ahead(values, now.iterations + 1)
 

@@ -1,6 +1,7 @@
 """Array operations whose obvious JAX form is slow on a CPU, or keeps a loop from being one kernel."""
 
 import functools
+import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -85,6 +86,18 @@ def first(flags: Array) -> Array:
     return fold(jnp.minimum, jnp.where(flags, jnp.arange(size, dtype=jnp.int32), size), -1)
 
 
+def nth_true(flags: Array, fraction: Array) -> Array:
+    """The index of the true flag that lies this fraction, in [0, 1), of the way through the true ones."""
+    counts = ints(flags)
+    so_far = list(itertools.accumulate(counts)) if len(flags) <= _UNROLLED_AXIS else running_sum(counts)
+    skipped = jnp.minimum(ints(fraction * so_far[-1]), so_far[-1] - 1)
+    return (
+        sum(ints(count <= skipped) for count in so_far)
+        if isinstance(so_far, list)
+        else total(so_far <= skipped)
+    )
+
+
 def argmax(scores: Array) -> Array:
     """The lowest index of the largest score on the last axis."""
     return first(~(scores < fold(jnp.maximum, scores, -1)[..., None]))
@@ -104,7 +117,7 @@ def argsort(values: Array) -> Array:
         return ints(jnp.argsort(values))
     index = jnp.arange(size, dtype=jnp.int32)
     rank = total(precedes(values[:, None], index[:, None], values, index), 0)
-    return total(jnp.where(rank[:, None] == index, index[:, None], 0), 0)
+    return lax.fori_loop(0, size, lambda i, order: put(order, (take(rank, i),), i), index)
 
 
 def precedes(value: Array, index: Any, other_value: Array, other_index: Any) -> Array:

@@ -56,12 +56,14 @@ def as_one_kernel(compute: Callable[[], T]) -> T:
     if not on_cpu():
         return compute()
     traced, shapes = jax.make_jaxpr(compute, return_shape=True)()
+    names, results = [*traced.jaxpr.constvars, *traced.jaxpr.invars], traced.jaxpr.outvars
     native = _is_native(traced.jaxpr) and all(jnp.size(x) for x in traced.consts)
 
     @jax.jit
     def kernel(inputs: list[Array]) -> tuple[list[Array], Array]:
         # JAX 0.10 aborts on a native function with an unused input, so one extra output reads them all.
-        witness = functools.reduce(jnp.not_equal, [_first_entry(x) != 0 for x in inputs], jnp.bool(False))
+        unread = [x for x, name in zip(inputs, names, strict=True) if not any(name is out for out in results)]
+        witness = functools.reduce(jnp.not_equal, [_first_entry(x) != 0 for x in unread], jnp.bool(False))
         # The barrier keeps JAX from passing an input straight through, which would mark its producer.
         return lax.optimization_barrier((jax.core.eval_jaxpr(traced.jaxpr, inputs), witness))
 
@@ -77,13 +79,22 @@ def as_one_kernel(compute: Callable[[], T]) -> T:
 
     @call.def_vmap
     def in_turn(size: int, batched: list[list[bool]], inputs: list[Array]) -> tuple[list[Array], list[bool]]:
-        outputs = lax.map(
-            lambda i: call([x[i] if mapped else x for x, mapped in zip(inputs, batched[0], strict=True)]),
-            jnp.arange(size),
-        )
+        def member(i: Array) -> list[Array]:
+            return call([x[i] if mapped else x for x, mapped in zip(inputs, batched[0], strict=True)])
+
+        outputs = as_one_kernel(lambda: lax.map(member, jnp.arange(size)))
         return outputs, [True] * len(outputs)
 
     return jax.tree.unflatten(jax.tree.structure(shapes), call(list(traced.consts)))
+
+
+def settled(values: T) -> T:
+    """The values, computed once and now.
+
+    XLA would otherwise compute them again in each reader, perhaps after a table that they came from has been
+    overwritten, and so have to copy that table.
+    """
+    return as_one_kernel(lambda: values)
 
 
 def while_loop(proceed: Callable[[T], Any], body: Callable[[T], T], start: T) -> T:

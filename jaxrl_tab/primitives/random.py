@@ -49,6 +49,12 @@ def key_at(secret: Array, index: Any) -> Array:
     return as_key(_fold_in(secret, index))
 
 
+def two_uniforms(key: Array) -> tuple[Array, Array]:
+    """Two independent numbers in [0, 1), of 24 bits each, for the price of one."""
+    first, second = jax.random.key_data(jax.random.fold_in(key, 0))[:2]
+    return (first >> 8) * 2.0**-24, (second >> 8) * 2.0**-24
+
+
 def _counters(shape: tuple[int, ...]) -> Array:
     return jnp.arange(math.prod(shape), dtype=jnp.uint32).reshape(shape)
 

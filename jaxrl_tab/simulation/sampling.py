@@ -52,9 +52,13 @@ class World(NamedTuple):
     """What each outcome pays, mapped to [0, 1]."""
     next_states: Int[Array, "S A K"] | None
 
+    def draw(self, pair: Array, word: Array) -> Array:
+        """The entry that a pair, state * A + action, leads to."""
+        return self.moves.draw(jnp.uint32(pair) * self.moves.width, word)
+
     def step(self, pair: Array, word: Array) -> tuple[Array, Array]:
-        """The next state and the outcome, an index below the tables' width. `pair` is state * A + action."""
-        return self.moves.split(self.moves.draw(jnp.uint32(pair) * self.moves.width, word))
+        """The next state and the outcome, an index below the tables' width."""
+        return self.moves.split(self.draw(pair, word))
 
     def start(self, word: Array) -> Array:
         """A state from the start distribution."""

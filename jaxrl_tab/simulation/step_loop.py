@@ -36,16 +36,13 @@ def advance(setup: Setup, run: Run, stop: Array) -> Run:
             )
             run = run._replace(bad_episodes=run.bad_episodes + bad)
 
-        # A kernel of its own, or XLA would choose the action again for each table that it touches.
-        def choose() -> tuple[Array, Array]:
-            now = Observation(task, state, step, run.time + 1)
-            asked = jnp.asarray(agent.act(run.agent_state, now, random.as_key(arrays.take(keys, turn))))
-            checks.shape(f"the action from {type(agent).__name__}.act", asked, ())
-            return legal_actions(asked, arrays.take(task.allowed, state))
-
-        action, illegal = compiling.as_one_kernel(choose)
-        pair = state * task.n_actions + action
-        following, outcome = compiling.as_one_kernel(lambda: world.step(pair, arrays.take(words, turn)))
+        now = Observation(task, state, step, run.time + 1)
+        asked = jnp.asarray(agent.act(run.agent_state, now, random.as_key(arrays.take(keys, turn))))
+        checks.shape(f"the action from {type(agent).__name__}.act", asked, ())
+        action, illegal = legal_actions(compiling.settled(asked), arrays.take(task.allowed, state))
+        pair = compiling.settled(state * task.n_actions + action)
+        following, outcome = world.moves.split(compiling.settled(world.draw(pair, arrays.take(words, turn))))
+        action = pair - state * task.n_actions
         transition = Transition(task, state, step, action, world.reward(pair, outcome), following)
         return run._replace(
             time=run.time + 1,

@@ -268,7 +268,7 @@ def run_rmax(rng, p, r, horizon, episodes, m, epsilon):
             p_hat, r_hat = c.p_hat, c.r_hat
             policy = greedy(
                 backward(c, lambda h, v: np.where(known[:, None], r_hat + p_hat @ v, 1 + v[:, None]))
-            )  # noqa: B023
+            )
         announced, value = np.where(known, policy, c.visits.argmin(1)), np.zeros(len(r))
         for h in reversed(range(horizon)):
             value = (r + p @ value)[np.arange(len(r)), announced[h]]

@@ -1,6 +1,7 @@
 """Figures of a sweep's result."""
 
 import math
+import textwrap
 from collections.abc import Callable
 from typing import Any
 
@@ -184,7 +185,8 @@ def _title(data: xr.Dataset, family: str) -> str:
         if not members.all() and "step" in data.coords
         else ""
     )
-    return style.plain(family) + (f" ({len(members)} models)" if len(members) > 1 else "") + doubt
+    name = family + (f" ({len(members)} models)" if len(members) > 1 else "")
+    return "\n".join(map(style.plain, textwrap.wrap(name.replace(",", ", "), 48))) + doubt
 
 
 def _finish(ax: Any, title: str, x: str, y: str, meaning: str | None, log: str) -> Any:

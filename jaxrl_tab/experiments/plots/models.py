@@ -87,7 +87,7 @@ def graph(mdp: MDP, policy: Any = None, ax: Any = None) -> Any:
         ax.text(spot.real, spot.imag, style.plain(name), ha="center", va="center", bbox=box, zorder=4)
     for action in np.flatnonzero(shown.any(0)).tolist():
         ax.plot([], [], color=style.line(action)["color"], label=style.plain(mdp.actions[action]))
-    ax.legend(fontsize="small", title="action", loc="upper left", bbox_to_anchor=(1, 1))
+    ax.legend(fontsize="small", title="action", loc="best")
     ax.set(aspect="equal")
     ax.margins(0.12)
     ax.set_axis_off()
