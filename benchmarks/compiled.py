@@ -54,9 +54,7 @@ def _random_bits(counter: np.uint64) -> np.uint64:
 @numba.njit(inline="always")
 def _move(tables: np.ndarray, s: Any, a: Any, bits: np.uint64) -> np.uint64:
     cell = bits & np.uint64(tables.shape[2] - 1)
-    return np.uint64(
-        tables[s, a, cell, np.uint64(1) + np.uint64(bits >> np.uint64(32) >= tables[s, a, cell, 0])]
-    )
+    return np.uint64(tables[s, a, cell, np.uint64(1) + np.uint64(bits >> np.uint64(32) >= tables[s, a, cell, 0])])
 
 
 @numba.njit(fastmath=True)
@@ -103,16 +101,12 @@ def extended_value_iteration(
     """The gain of each problem in a batch, with the aperiodicity transform."""
     gains, ones = np.zeros(len(p_hat)), np.ones_like(rewards[0])
     for i in numba.prange(len(p_hat)):
-        gains[i] = _optimistic(
-            p_hat[i], ones, rewards[i], radius[i], tolerance, 0.9, np.zeros(len(ones), np.int64)
-        )
+        gains[i] = _optimistic(p_hat[i], ones, rewards[i], radius[i], tolerance, 0.9, np.zeros(len(ones), np.int64))
     return gains
 
 
 @numba.njit(parallel=True)
-def _ucrl2(
-    tables: np.ndarray, r: np.ndarray, seeds: int, steps: int, delta: float
-) -> tuple[np.ndarray, np.ndarray]:
+def _ucrl2(tables: np.ndarray, r: np.ndarray, seeds: int, steps: int, delta: float) -> tuple[np.ndarray, np.ndarray]:
     all_visits, phases = np.zeros((seeds, r.shape[0], r.shape[1]), np.int64), np.zeros(seeds, np.int64)
     for seed in numba.prange(seeds):
         phases[seed] = _ucrl2_run(tables, r, seed, steps, delta, all_visits[seed])
@@ -120,9 +114,7 @@ def _ucrl2(
 
 
 @numba.njit(fastmath=True)
-def _ucrl2_run(
-    tables: np.ndarray, r: np.ndarray, seed: int, steps: int, delta: float, visits: np.ndarray
-) -> int:
+def _ucrl2_run(tables: np.ndarray, r: np.ndarray, seed: int, steps: int, delta: float, visits: np.ndarray) -> int:
     np.random.seed(seed)
     n_states, n_actions = r.shape
     counts, paid = np.zeros((n_states, n_actions, n_states), np.int32), np.zeros(r.shape)
@@ -153,9 +145,7 @@ def _ucrl2_run(
     return phases
 
 
-def ucrl2(
-    p: np.ndarray, r: np.ndarray, seeds: int, steps: int, delta: float = 0.05
-) -> tuple[np.ndarray, np.ndarray]:
+def ucrl2(p: np.ndarray, r: np.ndarray, seeds: int, steps: int, delta: float = 0.05) -> tuple[np.ndarray, np.ndarray]:
     """Each seed's visits and number of phases, under Bernoulli rewards."""
     return _ucrl2(sampling_tables(p), r, seeds, steps, delta)
 

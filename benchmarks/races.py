@@ -25,9 +25,7 @@ class Settings:
     """Draws the random models and the sizes marked fresh."""
     baseline: Path | None
 
-    @property
-    def repeats(self) -> int:
-        return 1 if self.quick else 3
+    repeats: int = 3
 
 
 @dataclasses.dataclass
@@ -52,11 +50,7 @@ def seconds(job: Callable[[], Any]) -> float:
 
 
 def race(
-    settings: Settings,
-    work: str,
-    target: float,
-    ours: Callable[[], Any],
-    others: dict[str, Callable[[], Any]],
+    settings: Settings, work: str, target: float, ours: Callable[[], Any], others: dict[str, Callable[[], Any]]
 ) -> Race:
     """Everyone runs once to warm up, and then in turns. Each one's best time counts, against the fastest other."""
     jobs = {"ours": ours} | others
@@ -64,11 +58,7 @@ def race(
     turns = settings.repeats * (5 if min(cold.values()) < 0.05 and not settings.quick else 1)
     times = np.min([[seconds(job) for job in jobs.values()] for _ in range(turns)], 0)
     theirs = dict(zip(others, times[1:].tolist(), strict=True))
-    note = (
-        ", ".join(f"{name} {value / times[0]:.2f}x" for name, value in theirs.items())
-        if len(others) > 1
-        else ""
-    )
+    note = ", ".join(f"{name} {value / times[0]:.2f}x" for name, value in theirs.items()) if len(others) > 1 else ""
     fastest = min(theirs, key=theirs.__getitem__)
     return Race(work, fastest, target, float(times[0]), theirs[fastest], cold["ours"], note)
 
@@ -112,11 +102,7 @@ def ucrl2(settings: Settings) -> Iterator[Race]:
     for (name, mdp), seeds, steps, target in [(river(6), 4, 10**4, 2)] if settings.quick else cases:
         ours = sweep_of(jt.agents.UCRL2(), mdp, seeds, steps=steps)
         yield race(
-            settings,
-            f"UCRL2, {name}, {seeds} x {steps:.0e}",
-            target,
-            ours,
-            numba_ucrl2(settings, mdp, seeds, steps),
+            settings, f"UCRL2, {name}, {seeds} x {steps:.0e}", target, ours, numba_ucrl2(settings, mdp, seeds, steps)
         )
 
 
@@ -170,22 +156,15 @@ def solvers(settings: Settings) -> Iterator[Race]:
             return [program.solve("policy_iteration").v for program in programs]
 
         yield race(
-            settings,
-            f"{count} dense MDPs of 20 x 4, discounted",
-            4,
-            lambda: solve(models),
-            {"QuantEcon": one_by_one},
+            settings, f"{count} dense MDPs of 20 x 4, discounted", 4, lambda: solve(models), {"QuantEcon": one_by_one}
         )
         checked(lambda: solve(models), np.array(one_by_one()))
 
         for n_states in [100] if settings.quick else [2000, 100_000]:
             mdp = jt.envs.garnet(jax.random.key(settings.seed), n_states, 10, 10)
-            chances, following, rewards = map(
-                np.asarray, (mdp.probabilities, mdp.next_states, mdp.mean_rewards)
-            )
+            chances, following, rewards = map(np.asarray, (mdp.probabilities, mdp.next_states, mdp.mean_rewards))
             matrix = scipy.sparse.csr_matrix(
-                (chances.ravel(), following.ravel(), np.arange(0, chances.size + 1, 10)),
-                (10 * n_states, n_states),
+                (chances.ravel(), following.ravel(), np.arange(0, chances.size + 1, 10)), (10 * n_states, n_states)
             )
             program = DiscreteDP(rewards.ravel(), matrix, discount, *np.divmod(np.arange(10 * n_states), 10))
             peer = mdpsolver.model()
@@ -196,9 +175,7 @@ def solvers(settings: Settings) -> Iterator[Race]:
                 tranMatColumns=following.tolist(),
             )
 
-            def by_mdpsolver(
-                peer: Any = peer, zeros: Any = [0.0] * n_states, first: Any = [0] * n_states
-            ) -> None:
+            def by_mdpsolver(peer: Any = peer, zeros: Any = [0.0] * n_states, first: Any = [0] * n_states) -> None:
                 # Without these it would start from its previous answer.
                 peer.solve(tolerance=tolerance, initValueVector=zeros, initPolicy=first)
 
@@ -228,21 +205,18 @@ def extended(settings: Settings) -> Iterator[Race]:
         arrays = [x.astype(np.float32) for x in (p, rng.random(p.shape[:3]), 0.5 * rng.random(p.shape[:3]))]
         ours = functools.partial(solve, *jax.device_put(arrays))
         theirs = functools.partial(compiled.extended_value_iteration, *arrays, 1e-4)
-        yield race(
-            settings, f"Extended value iteration, {count} x {n_states} states", 2, ours, {"numba": theirs}
-        )
+        yield race(settings, f"Extended value iteration, {count} x {n_states} states", 2, ours, {"numba": theirs})
         np.testing.assert_allclose(ours(), theirs(), atol=2e-4)
 
 
 def processes(settings: Settings) -> Iterator[Race]:
+    settings = dataclasses.replace(settings, repeats=1)
     seeds, steps = ("4", "1000") if settings.quick else ("256", "1000000")
     with tempfile.TemporaryDirectory() as folder:
 
         def process(*arguments: Any, cache: str | None = None) -> Callable[[], Any]:
             def run() -> None:
-                environment = os.environ | {
-                    "JAX_COMPILATION_CACHE_DIR": cache or tempfile.mkdtemp(dir=folder)
-                }
+                environment = os.environ | {"JAX_COMPILATION_CACHE_DIR": cache or tempfile.mkdtemp(dir=folder)}
                 subprocess.run(
                     [sys.executable, *arguments],
                     cwd=tempfile.mkdtemp(dir=folder),
@@ -260,16 +234,11 @@ def processes(settings: Settings) -> Iterator[Race]:
             others[settings.baseline.stem] = process(
                 compiled.__file__, model, seeds, steps, settings.baseline.resolve()
             )
-        command = f"-m jaxrl_tab run --env riverswim --agent ucrl2 --seeds {seeds} --steps {steps} --out run.nc --plot run.png".split()
+        job = f"--env riverswim --agent ucrl2 --seeds {seeds} --steps {steps} --out run.nc --plot run.png"
+        command = ["-m", "jaxrl_tab", "run", *job.split()]
         if not settings.quick:
             yield race(settings, "The README's command, first time", 1, process(*command), others)
-        yield race(
-            settings,
-            "The README's command, after that",
-            2,
-            process(*command, cache=f"{folder}/cache"),
-            others,
-        )
+        yield race(settings, "The README's command, after that", 2, process(*command, cache=f"{folder}/cache"), others)
         yield race(
             settings,
             "jaxrl-tab --help",

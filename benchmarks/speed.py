@@ -16,9 +16,7 @@ from jaxrl_tab.cli.output import print_table
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "parts", nargs="*", help=f"any of {', '.join(races.ALL | surveys.ALL)}; by default all"
-    )
+    parser.add_argument("parts", nargs="*", help=f"any of {', '.join(races.ALL | surveys.ALL)}; by default all")
     parser.add_argument("--quick", action="store_true", help="tiny sizes, to check that everything runs")
     parser.add_argument("--seed", type=int, default=0, help="draws fresh models and shapes")
     parser.add_argument("--baseline", type=Path, help="a file with another ucrl2(p, r, seeds, steps) to race")
@@ -26,7 +24,7 @@ def main() -> None:
     arguments = parser.parse_args()
     if unknown := set(arguments.parts).difference(races.ALL, surveys.ALL):
         parser.error(f"unknown parts: {', '.join(unknown)}")
-    settings = races.Settings(arguments.quick, arguments.seed, arguments.baseline)
+    settings = races.Settings(arguments.quick, arguments.seed, arguments.baseline, 1 if arguments.quick else 3)
     machine = {
         "python": platform.python_version(),
         "jax": jax.__version__,
@@ -39,8 +37,7 @@ def main() -> None:
     for part in arguments.parts or races.ALL | surveys.ALL:
         if part in races.ALL:
             rows = [
-                dataclasses.asdict(race)
-                | {"ratio": race.ratio, "met": "yes" if race.ratio >= race.target else "NO"}
+                dataclasses.asdict(race) | {"ratio": race.ratio, "met": "yes" if race.ratio >= race.target else "NO"}
                 for race in races.ALL[part](settings)
             ]
         else:

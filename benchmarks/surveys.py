@@ -17,9 +17,7 @@ from races import Settings
 
 import jaxrl_tab as jt
 
-_LIBRARY_RATE = (
-    90_000  # The top of the range measured for the fastest existing library, in steps per CPU-second.
-)
+_LIBRARY_RATE = 90_000  # The top of the range measured for the fastest existing library, in steps per CPU-second.
 _DOUBLING = ("ucrl2", "ucrl2b", "klucrl", "ucrl3", "scal", "psrl", "rmax-e", "random", "oracle")
 _Q_LEARNERS = ("optimistic-ql", "q-learning", "ucb-ql")
 _MEASURE_GROWTH = """
@@ -77,11 +75,7 @@ def tables(settings: Settings) -> Iterator[dict[str, Any]]:
             path = Path(folder, "model.csv")
             jt.save(jt.envs.garnet(jax.random.key(settings.seed), rows // 20, 4, 5), path)
             result = races.race(
-                settings,
-                "",
-                1 / 3,
-                lambda path=path: jt.load(path),
-                {"pandas": lambda path=path: pd.read_csv(path)},
+                settings, "", 1 / 3, lambda path=path: jt.load(path), {"pandas": lambda path=path: pd.read_csv(path)}
             )
             yield {"rows": rows, "seconds": result.seconds, "times read_csv": 1 / result.ratio, "target": 3}
 
@@ -104,20 +98,13 @@ def depth(settings: Settings) -> Iterator[dict[str, Any]]:
         jax.lax.while_loop = counted  # type: ignore[assignment]
         try:
             with jt.accelerator_settings():
-                jt.simulate(
-                    jt.agents.UCRL2(), jt.envs.riverswim(), jax.random.key(settings.seed), steps=steps
-                )
+                jt.simulate(jt.agents.UCRL2(), jt.envs.riverswim(), jax.random.key(settings.seed), steps=steps)
                 jax.effects_barrier()
         finally:
             jax.lax.while_loop = original
             jax.clear_caches()
         walker = sum(count for name, count in turns.items() if name.startswith("Walker"))
-        yield {
-            "steps": steps,
-            "walker": walker,
-            "planner": turns["iterate.sweep"],
-            "all loops": sum(turns.values()),
-        }
+        yield {"steps": steps, "walker": walker, "planner": turns["iterate.sweep"], "all loops": sum(turns.values())}
 
 
 def gpu(settings: Settings) -> Iterator[dict[str, Any]]:

@@ -23,22 +23,14 @@ def main(seeds=128, episodes=20_000, out="episodic_lecture.png"):
     # A bandit's judge sees no regret in either action, since it takes the visited states as given.
     fork = jt.envs.rl_vs_bandit()
     good, bad = (jt.evaluate_finite_horizon(fork, np.full(3, action), 10).values[0, 0] for action in (0, 1))
-    jt.plots.graph(fork, ax=axes[1, 0]).set_title(
-        f"RL is no bandit: the first action is worth {good:.0f} or {bad:.0f}"
-    )
+    jt.plots.graph(fork, ax=axes[1, 0]).set_title(f"RL is no bandit: the first action is worth {good:.0f} or {bad:.0f}")
 
     # Too small an m trusts a wrong model for ever; too large an m explores for long.
     agents = {f"m = {m}": jt.agents.RMaxE(m=m) for m in (1, 3, 10, 30, 100, 300, 1000, 3000)}
-    data = jt.sweep(
-        {"riverswim": jt.envs.riverswim()}, agents, seeds=seeds, horizon=20, episodes=episodes, epsilon=0.2
-    )
-    jt.plots.regret(
-        data.sel(agent=["m = 3", "m = 30", "m = 300"]), axes[1, 1], variable="known_states", log="x"
-    )
+    data = jt.sweep({"riverswim": jt.envs.riverswim()}, agents, seeds=seeds, horizon=20, episodes=episodes, epsilon=0.2)
+    jt.plots.regret(data.sel(agent=["m = 3", "m = 30", "m = 300"]), axes[1, 1], variable="known_states", log="x")
     jt.plots.against(data, "m", axes[1, 2], variable="bad_episodes", log="xy")
-    axes[1, 2].set_title(
-        f"episodes that lose over 0.2; the theory's m is {jt.theory.rmax_m(6, 2, 20, 0.2):.0e}"
-    )
+    axes[1, 2].set_title(f"episodes that lose over 0.2; the theory's m is {jt.theory.rmax_m(6, 2, 20, 0.2):.0e}")
     figure.savefig(out, dpi=110)
 
 

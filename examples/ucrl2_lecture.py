@@ -21,17 +21,12 @@ def main(seeds=64, steps=10**6, out="ucrl2_lecture.png"):
     jt.plots.bounds(examples["car"], data["step"], axes[0, 2], which="phases")
 
     # Optimism: while the true model is plausible, the optimistic gain stays above the true one.
-    record = jt.simulate(
-        agents["UCRL2"], examples["car"], jax.random.key(0), steps=steps, record_phases=True
-    ).record
+    record = jt.simulate(agents["UCRL2"], examples["car"], jax.random.key(0), steps=steps, record_phases=True).record
     ax = axes[1, 0]
     ax.step(record.start, record.optimistic_gain, ".-", where="post", label="optimistic gain of each phase")
     ax.axhline(jt.solve_average(examples["car"]).gain[0], color="black", label="optimal gain")
     ax.set(
-        xscale="log",
-        xlabel="steps",
-        ylabel="gain",
-        title=f"car: plausible in {record.plausible.mean():.0%} of phases",
+        xscale="log", xlabel="steps", ylabel="gain", title=f"car: plausible in {record.plausible.mean():.0%} of phases"
     )
     ax.legend()
 

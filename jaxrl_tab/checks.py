@@ -39,9 +39,7 @@ def count(name: str, value: Any, low: int = 1, high: int = MAX_STEPS) -> int:
     return int(value)
 
 
-def number(
-    name: str, value: Any, low: float = -math.inf, high: float = math.inf, *, ends: str = "[]"
-) -> None:
+def number(name: str, value: Any, low: float = -math.inf, high: float = math.inf, *, ends: str = "[]") -> None:
     """Check that `value` holds only finite numbers in an interval, whose `ends` are such as "(]"."""
     if is_traced(value):
         return
@@ -58,9 +56,7 @@ def number(
     raise ValueError(f"{name} must be a finite number in {opening}{low:g}, {high:g}{closing}, not {value!r}")
 
 
-def scalar(
-    name: str, value: Any, low: float = -math.inf, high: float = math.inf, *, ends: str = "[]"
-) -> None:
+def scalar(name: str, value: Any, low: float = -math.inf, high: float = math.inf, *, ends: str = "[]") -> None:
     """As `number`, for a single number."""
     if np.ndim(value):
         raise ValueError(f"{name} must be one number, not of shape {np.shape(value)}; use jax.vmap for many")

@@ -36,11 +36,7 @@ def assert_same_mean(ours, theirs, errors=4.5):
     """Two samples, along their first axis, agree within sampling error."""
     ours, theirs = np.asarray(ours, float), np.asarray(theirs, float)
     error = np.sqrt(ours.var(0, ddof=1) / len(ours) + theirs.var(0, ddof=1) / len(theirs))
-    assert (abs(ours.mean(0) - theirs.mean(0)) <= errors * error + 1e-6).all(), (
-        ours.mean(0),
-        theirs.mean(0),
-        error,
-    )
+    assert (abs(ours.mean(0) - theirs.mean(0)) <= errors * error + 1e-6).all(), (ours.mean(0), theirs.mean(0), error)
 
 
 def start_command(*arguments, cwd=None, **environment):

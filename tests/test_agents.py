@@ -34,9 +34,7 @@ class IgnoresAllowed(agents.PhasedAgent):
 
 class Branches(agents.PhasedAgent):
     def plan(self, state, statistics, key):
-        return state, Plan(
-            statistics.visits.argmin(1) if statistics.time > 3 else statistics.visits.argmax(1)
-        )
+        return state, Plan(statistics.visits.argmin(1) if statistics.time > 3 else statistics.visits.argmax(1))
 
 
 class GrowsItsState(IgnoresAllowed):
@@ -100,10 +98,7 @@ def plan_of(agent, statistics, key=None):
     ("agent", "sets"),
     [
         (agents.UCRL2(), plain.ucrl2_sets),
-        (
-            agents.UCRL2(scale=0.2, clip_rewards=False),
-            functools.partial(plain.ucrl2_sets, scale=0.2, clip=np.inf),
-        ),
+        (agents.UCRL2(scale=0.2, clip_rewards=False), functools.partial(plain.ucrl2_sets, scale=0.2, clip=np.inf)),
         (agents.UCRL2(radii="laplace"), functools.partial(plain.ucrl2_sets, laplace=True)),
         (agents.UCRL2B(), plain.ucrl2b_sets),
         (agents.KLUCRL(), plain.kl_sets),
@@ -147,10 +142,7 @@ def test_ucbvi_on_given_observations(bonus, scale, float64):
         (agents.PSRL(), plain.psrl_policy),
         (agents.EpisodicPSRL(), plain.episodic_psrl_policy),
         (agents.RLSVI(), plain.rlsvi_policy),
-        (
-            agents.RLSVI(noise="paper", scale=0.1),
-            functools.partial(plain.rlsvi_policy, noise="paper", scale=0.1),
-        ),
+        (agents.RLSVI(noise="paper", scale=0.1), functools.partial(plain.rlsvi_policy, noise="paper", scale=0.1)),
     ],
     ids=["psrl", "episodic-psrl", "rlsvi", "rlsvi-paper"],
 )
@@ -201,9 +193,7 @@ def test_ucb_q_learning_step_for_step(bonus, float64):
         extra = np.sqrt(HORIZON**3 * np.log(6 * STEPS / 0.05) / n)
         extra = min(n**-0.5 + (HORIZON - h) / n, HORIZON - h) if bonus == "practical" else extra
         q[h, s, a] += (
-            (HORIZON + 1)
-            / (HORIZON + n)
-            * (reward + min(HORIZON, q[h + 1, following].max()) + extra - q[h, s, a])
+            (HORIZON + 1) / (HORIZON + n) * (reward + min(HORIZON, q[h + 1, following].max()) + extra - q[h, s, a])
         )
 
 
@@ -250,9 +240,7 @@ def test_whole_runs_match_a_plain_loop(agent, plan, rule, steps):
     assert_same_mean(ours.regret[:, -1], (visits * (float(jt.solve_average(MODEL).gain[0]) - R)).sum((1, 2)))
 
 
-@pytest.mark.parametrize(
-    ("horizon", "target"), [(None, "discounted"), (None, "relative"), (HORIZON, "discounted")]
-)
+@pytest.mark.parametrize(("horizon", "target"), [(None, "discounted"), (None, "relative"), (HORIZON, "discounted")])
 def test_q_learning_matches_a_plain_loop(horizon, target):
     rng = np.random.default_rng(0)
     theirs = [plain.run_q_learning(rng, P, R, 150, horizon, target == "relative") for _ in range(600)]
@@ -285,14 +273,10 @@ def test_rmax_e_step_for_step_on_a_deterministic_model():
         epsilon=0.5,
     )
     assert_allclose(rmax_series(run), plain.run_rmax(rng, p, r, 6, 60, 4, 0.5), atol=1e-4)
-    assert (
-        run.bad_episodes[-1] > 5 and jt.suboptimality(jt.MDP.from_arrays(p, r), run.policy, horizon=6) < 1e-5
-    )
+    assert run.bad_episodes[-1] > 5 and jt.suboptimality(jt.MDP.from_arrays(p, r), run.policy, horizon=6) < 1e-5
 
 
-@pytest.mark.parametrize(
-    "length", [{"steps": 3000}, {"horizon": 5, "episodes": 300}], ids=["average", "episodic"]
-)
+@pytest.mark.parametrize("length", [{"steps": 3000}, {"horizon": 5, "episodes": 300}], ids=["average", "episodic"])
 def test_the_references_earn_what_evaluation_predicts(length):
     mdp, horizon = MODEL.starting_at([0.5, 0.2, 0.3]), length.get("horizon")
     for agent, policy in (agents.Random(), np.full((3, 2), 0.5)), (agents.Oracle(), None):
@@ -300,9 +284,7 @@ def test_the_references_earn_what_evaluation_predicts(length):
         if horizon:
             expected = 0 if policy is None else 300 * jt.suboptimality(mdp, policy, horizon=5)
         else:
-            earned = jt.evaluate_finite_horizon(
-                mdp, runs.policy[0] if policy is None else policy, 3000
-            ).values[0]
+            earned = jt.evaluate_finite_horizon(mdp, runs.policy[0] if policy is None else policy, 3000).values[0]
             expected = 3000 * jt.solve_average(mdp).gain[0] - mdp.initial @ earned
         assert_same_mean(runs.regret[:, -1], [expected] * 2)
         assert_same_mean(runs.pseudo_regret[:, -1], [expected] * 2)

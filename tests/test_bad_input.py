@@ -48,9 +48,7 @@ MISTAKES = {
     r"policy\[0\] must be": lambda: jt.evaluate_average(RIVER, 2 * RIGHT),
     "holds probabilities": lambda: jt.evaluate_discounted(RIVER, 1.0 * RIGHT, 0.9),
     "the sum of policy": lambda: jt.stationary_distribution(RIVER, np.full((6, 2), 0.4)),
-    "does not allow it": lambda: jt.rollout(
-        MDP.from_arrays([[[1], [1]]], [0], allowed=[[0, 1]]), [0], KEY, 1
-    ),
+    "does not allow it": lambda: jt.rollout(MDP.from_arrays([[[1], [1]]], [0], allowed=[[0, 1]]), [0], KEY, 1),
     "not both": lambda: jt.occupancy(RIVER, RIGHT, discount=0.9, horizon=3),
     "target must be": lambda: jt.hitting_times(RIVER, 6),
     "logits must have shape": lambda: jt.policy_gradient(RIVER, np.zeros(6), None, steps=1),

@@ -38,10 +38,7 @@ def test_run_report_and_plot(command, tmp_path):
     mean = data["regret"][0, 0, :, -1].mean().item()
     assert f"{mean:.4g}" in out and "95%" in out and (tmp_path / "r.png").read_bytes().startswith(b"\x89PNG")
     assert float(next(csv.DictReader(io.StringIO(command("report r.nc --format csv")[1])))["mean"]) == mean
-    assert (
-        "baseline" in command("report r.nc")[1]
-        and command("report r.nc --format latex")[1].count(r"\hline") == 9
-    )
+    assert "baseline" in command("report r.nc")[1] and command("report r.nc --format latex")[1].count(r"\hline") == 9
     for options in (
         "--against scale --log x --out a.pdf",
         "--spread --out b.svg",
@@ -106,16 +103,9 @@ def test_solve_prints_strict_json_in_the_files_own_ids(command, tmp_path):
     (tmp_path / "m.csv").write_text("state,action,next_state,probability,reward\n1,go,1,.5,1\n1,go,3,.5,3\n")
     status, out, _ = command("solve m.csv --discount 0.9 --hardness --json")
     answer = json.loads(out, parse_constant=pytest.fail)
-    assert (status, answer["states"], answer["policy"], answer["diameter"]) == (
-        0,
-        [1, 3],
-        ["go", "go"],
-        "inf",
-    )
+    assert (status, answer["states"], answer["policy"], answer["diameter"]) == (0, [1, 3], ["go", "go"], "inf")
     assert_allclose(answer["values"], [2 / 0.55, 0], atol=1e-9)
-    assert_allclose(
-        json.loads(command("solve riverswim --horizon 20 --json")[1])["values"][0], 3.397264, atol=1e-6
-    )
+    assert_allclose(json.loads(command("solve riverswim --horizon 20 --json")[1])["values"][0], 3.397264, atol=1e-6)
 
 
 def test_solve_prints_a_table_and_fails_if_it_did_not_converge(command):
@@ -143,27 +133,22 @@ def test_a_model_that_ends_is_flagged_by_run_and_by_report(command):
 
 
 def test_list_shows_strings_that_build(command):
-    entries = [
-        line.split()[0]
-        for line in command("list")[1].splitlines()
-        if line.startswith("  ") and line[2] != " "
-    ]
+    entries = [line.split()[0] for line in command("list")[1].splitlines() if line.startswith("  ") and line[2] != " "]
     assert len(entries) == len(jt.envs.CATALOGUE) + len(jt.agents.CATALOGUE)
     episodic = [
         entry
         for entry in entries[len(jt.envs.CATALOGUE) :]
         if "episodic" in jt.agents.CATALOGUE[entry.split(":")[0]].settings
     ]
-    assert jt.Study(
-        envs=entries[: len(jt.envs.CATALOGUE)], agents=episodic, seeds=1, horizon=2, episodes=1
-    ).agents
+    assert jt.Study(envs=entries[: len(jt.envs.CATALOGUE)], agents=episodic, seeds=1, horizon=2, episodes=1).agents
 
 
 def test_an_agent_learns_frozen_lake_and_earns_its_predicted_value_in_gymnasium(command):
     gymnasium = pytest.importorskip("gymnasium")
     assert (
         command(
-            "run --env gym:FrozenLake-v1 --agent rmax-e:m=300 --seeds 1 --horizon 100 --episodes 2e4 --details --out r.nc"
+            "run --env gym:FrozenLake-v1 --agent rmax-e:m=300 --seeds 1 --horizon 100 --episodes 2e4 "
+            "--details --out r.nc"
         )[0]
         == 0
     )

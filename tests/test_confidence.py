@@ -21,9 +21,7 @@ def test_reference_values():
     assert_allclose(
         [jt.max_kl_ball(P_HAT, radius, VALUES) @ VALUES for radius in (0.1, 0.5)], [1.0705, 1.7066], atol=1e-4
     )
-    assert_allclose(
-        divergence(jnp.array(P_HAT)[:, None], jnp.array(VALUES)[:, None], 1.2, 3.0), 0.1695, atol=1e-4
-    )
+    assert_allclose(divergence(jnp.array(P_HAT)[:, None], jnp.array(VALUES)[:, None], 1.2, 3.0), 0.1695, atol=1e-4)
     assert_allclose(confidence.radii.ucrl2(100.0, 1000, 6, 2, 0.05), [0.676649, 3.079516], rtol=2e-6)
     assert_allclose(confidence.radii.laplace(100.0, 6, 2, 0.05), [0.215247, 0.504670], rtol=3e-6)
 
@@ -37,17 +35,11 @@ def random_rows(n_states, count):
     rng = np.random.default_rng(n_states)
     for _ in range(count):
         p = rng.dirichlet(np.full(n_states, 0.4)) * (rng.random(n_states) < 0.7) + 0.01 * np.eye(n_states)[0]
-        yield (
-            p / p.sum(),
-            10 ** rng.uniform(-5, 0.6),
-            np.round(rng.normal(size=n_states), 1),
-        )  # Rounding makes ties.
+        yield (p / p.sum(), 10 ** rng.uniform(-5, 0.6), np.round(rng.normal(size=n_states), 1))  # Rounding makes ties.
 
 
 @pytest.mark.parametrize("n_states", [1, 6, 300])
-@pytest.mark.parametrize(
-    "settings", [jax.enable_x64, lambda _: jt.accelerator_settings()], ids=["cpu", "accelerator"]
-)
+@pytest.mark.parametrize("settings", [jax.enable_x64, lambda _: jt.accelerator_settings()], ids=["cpu", "accelerator"])
 def test_sorted_maxima_match_linear_programs(n_states, settings):
     with settings(False):
         for p, radius, values in random_rows(n_states, 40 if n_states < 10 else 4):
@@ -63,10 +55,7 @@ def test_sorted_maxima_match_linear_programs(n_states, settings):
 def test_the_kl_maximum_is_feasible_and_meets_its_dual_bound(accuracy):
     for p, radius, values in random_rows(6, 300):
         q = np.asarray(jt.max_kl_ball(p, radius, values), float)
-        assert (
-            abs(q.sum() - 1) < accuracy
-            and p[p > 0] @ np.log(p[p > 0] / q[p > 0]) <= radius * 1.01 + accuracy / 100
-        )
+        assert abs(q.sum() - 1) < accuracy and p[p > 0] @ np.log(p[p > 0] / q[p > 0]) <= radius * 1.01 + accuracy / 100
         assert_allclose(q @ values, plain_agents.kl_value(p, radius, values), atol=max(accuracy / 3, 1e-7))
 
 
@@ -81,11 +70,7 @@ def test_the_kl_maximum_matches_a_constrained_optimiser():
             },
         ]
         found = scipy.optimize.minimize(
-            lambda q, v=values: -q @ v,
-            0.9 * p + 0.025,
-            bounds=[(1e-7, 1)] * 4,
-            constraints=constraints,
-            tol=1e-13,
+            lambda q, v=values: -q @ v, 0.9 * p + 0.025, bounds=[(1e-7, 1)] * 4, constraints=constraints, tol=1e-13
         )
         assert_allclose(jt.max_kl_ball(p, 0.2, values) @ values, -found.fun, atol=1e-4)
 

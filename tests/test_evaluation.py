@@ -32,14 +32,10 @@ def test_evaluation_and_occupancy_match_linear_algebra(storage, accuracy):
             assert_allclose(average.gain, gain, atol=2 * accuracy)
             assert_allclose(average.bias, bias - bias.min(), atol=100 * accuracy)
             assert_allclose(
-                jt.evaluate_discounted(mdp, policy, 0.9).values,
-                plain.discounted(moves, paid, 0.9),
-                atol=20 * accuracy,
+                jt.evaluate_discounted(mdp, policy, 0.9).values, plain.discounted(moves, paid, 0.9), atol=20 * accuracy
             )
             assert_allclose(
-                jt.stationary_distribution(mdp, policy),
-                mdp.initial @ plain.limit_matrix(moves),
-                atol=accuracy,
+                jt.stationary_distribution(mdp, policy), mdp.initial @ plain.limit_matrix(moves), atol=accuracy
             )
             shares = 0.1 * plain.discounted(moves.T, mdp.initial, 0.9)
             assert_allclose(jt.occupancy(mdp, policy, discount=0.9), shares[:, None] * chances, atol=accuracy)
@@ -47,18 +43,14 @@ def test_evaluation_and_occupancy_match_linear_algebra(storage, accuracy):
         changing = np.array([mixed, np.eye(2)[mixed.argmax(1)], mixed])
         values = plain.finite_horizon(p, r, mdp.allowed, 3, policy=changing)
         assert_allclose(jt.evaluate_finite_horizon(mdp, changing, 3).values, values, atol=accuracy)
-        assert_allclose(
-            (jt.occupancy(mdp, changing, horizon=3) * r).sum(), mdp.initial @ values[0], atol=accuracy
-        )
+        assert_allclose((jt.occupancy(mdp, changing, horizon=3) * r).sum(), mdp.initial @ values[0], atol=accuracy)
 
 
 def test_rollouts_follow_the_model_and_the_policy():
     mdp, p, r, policy = problem(0, "sparse")
     mdp = mdp.replace(reward_noise="bernoulli")
     states, actions, rewards = map(np.asarray, jt.rollout(mdp, policy, jax.random.key(0), 6, batch=20_000))
-    assert (p[states[:, :-1], actions, states[:, 1:]] > 0).all() and mdp.allowed[
-        states[:, :-1], actions
-    ].all()
+    assert (p[states[:, :-1], actions, states[:, 1:]] > 0).all() and mdp.allowed[states[:, :-1], actions].all()
     assert_allclose(np.unique(rewards), mdp.reward_range, rtol=1e-6)
     expected = mdp.initial @ plain.finite_horizon(p, r, mdp.allowed, 6, policy=[policy] * 6)[0]
     assert_same_mean(rewards.sum(1), [expected] * 2)
@@ -109,9 +101,7 @@ def test_gradients_match_finite_differences(kind, criterion, float64):
             )
         return (
             weights
-            @ (
-                jt.solve_finite_horizon(model, 4).values + jt.evaluate_finite_horizon(model, policy, 4).values
-            )[0]
+            @ (jt.solve_finite_horizon(model, 4).values + jt.evaluate_finite_horizon(model, policy, 4).values)[0]
         )
 
     def theirs(p, r, logits):
@@ -121,28 +111,21 @@ def test_gradients_match_finite_differences(kind, criterion, float64):
             gain, bias = plain.gain_and_bias(*plain.chain(p, r, policy))
             return weights @ (plain.best_gain(p, r, allowed) + gain + bias - bias.min())
         if criterion == "discounted":
-            return weights @ (
-                plain.best_values(p, r, allowed, 0.9) + plain.discounted(*plain.chain(p, r, policy), 0.9)
-            )
-        return weights @ sum(
-            plain.finite_horizon(p, r, allowed, 4, policy=x)[0] for x in (None, [policy] * 4)
-        )
+            return weights @ (plain.best_values(p, r, allowed, 0.9) + plain.discounted(*plain.chain(p, r, policy), 0.9))
+        return weights @ sum(plain.finite_horizon(p, r, allowed, 4, policy=x)[0] for x in (None, [policy] * 4))
 
     gradients = jax.jit(jax.grad(ours, (0, 1, 2)))(*inputs)
     for index, gradient in enumerate(gradients):
         direction = rng.normal(size=gradient.shape) * (p > 0 if index == 0 else 1)
         up, down = (
-            theirs(*(x + step * direction if i == index else x for i, x in enumerate(inputs)))
-            for step in (1e-6, -1e-6)
+            theirs(*(x + step * direction if i == index else x for i, x in enumerate(inputs))) for step in (1e-6, -1e-6)
         )
         assert_allclose((gradient * direction).sum(), (up - down) / 2e-6, rtol=1e-5, atol=1e-7)
 
 
 def test_the_gradient_on_a_large_model_is_the_occupancy():
     mdp = jt.envs.garnet(jax.random.key(0), 5000, 2, 4)
-    slope = jax.grad(lambda rewards: jt.solve_discounted(mdp.replace(rewards=rewards), 0.9).values[0])(
-        mdp.rewards
-    )
+    slope = jax.grad(lambda rewards: jt.solve_discounted(mdp.replace(rewards=rewards), 0.9).values[0])(mdp.rewards)
     assert_allclose((slope * mdp.rewards).sum(), jt.solve_discounted(mdp, 0.9).values[0], rtol=1e-4)
     assert_allclose(slope.sum(), 10, rtol=1e-4)
 
@@ -172,7 +155,5 @@ def test_the_natural_gradient_is_the_fisher_preconditioned_one(float64):
         for flag in (False, True)
     )
     policy = jax.nn.softmax(logits)
-    fisher_product = jt.occupancy(mdp, policy, discount=0.8) * (
-        natural - (policy * natural).sum(1, keepdims=True)
-    )
+    fisher_product = jt.occupancy(mdp, policy, discount=0.8) * (natural - (policy * natural).sum(1, keepdims=True))
     assert_allclose(fisher_product, plain_step, atol=1e-8)

@@ -44,9 +44,7 @@ def test_the_example_study_is_valid():
 
 
 def test_the_published_order_on_riverswim():
-    data = jt.Study(
-        envs="riverswim", agents=["ucrl3", "ucrl2b", "klucrl", "ucrl2"], seeds=64, steps=1e5
-    ).run()
+    data = jt.Study(envs="riverswim", agents=["ucrl3", "ucrl2b", "klucrl", "ucrl2"], seeds=64, steps=1e5).run()
     ucrl3, ucrl2b, klucrl, ucrl2 = jt.statistics.summary(data).itertuples()
     assert ucrl3.high < min(ucrl2b.low, klucrl.low) and max(ucrl2b.high, klucrl.high) < ucrl2.low
 
@@ -60,18 +58,14 @@ def test_every_code_block_and_link(page, monkeypatch):
     shutil.copytree(ROOT / "examples", "examples")
     for target in re.findall(r"\]\((?!https?:)([^)#]+)", text):
         assert (page.parent / target).exists(), target
-    for language, title, code in re.findall(
-        r'^```(\w+)(?: title="(.+?)")?\n(.*?)^```', text, re.DOTALL | re.MULTILINE
-    ):
+    for language, title, code in re.findall(r'^```(\w+)(?: title="(.+?)")?\n(.*?)^```', text, re.DOTALL | re.MULTILINE):
         if title:
             Path(title).write_text(code, encoding="utf-8")
         elif language == "python":
             exec(compile(code, page.name, "exec"), namespace)
         else:
             assert language in ("sh", "text")
-        for line in (
-            re.findall(r"^(?:.*\.venv/bin/)?(jaxrl-tab .*)", code, re.MULTILINE) if language == "sh" else []
-        ):
+        for line in re.findall(r"^(?:.*\.venv/bin/)?(jaxrl-tab .*)", code, re.MULTILINE) if language == "sh" else []:
             monkeypatch.setattr(sys, "argv", shlex.split(line, comments=True))
             with pytest.raises(SystemExit) as stop:
                 cli.main()

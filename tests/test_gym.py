@@ -26,10 +26,7 @@ def test_a_random_start_is_kept():
     ("make", "message"),
     [
         (lambda: gymnasium.make("Taxi-v4", fickle_passenger=True), "differs from its table"),
-        (
-            lambda: gymnasium.wrappers.TransformReward(gymnasium.make("FrozenLake-v1"), lambda r: r - 1),
-            "differs",
-        ),
+        (lambda: gymnasium.wrappers.TransformReward(gymnasium.make("FrozenLake-v1"), lambda r: r - 1), "differs"),
         (lambda: gymnasium.wrappers.StickyAction(gymnasium.make("FrozenLake-v1"), 0.3), "differs"),
         (lambda: gymnasium.make("CartPole-v1"), "not tabular"),
     ],

@@ -47,9 +47,7 @@ def test_normalize_rescales_any_row():
     )
 
 
-@pytest.mark.parametrize(
-    ("layout", "values"), [("sas", [15.669291, 16.456693]), ("ass", [16.164384, 17.534247])]
-)
+@pytest.mark.parametrize(("layout", "values"), [("sas", [15.669291, 16.456693]), ("ass", [16.164384, 17.534247])])
 def test_the_axis_order_is_stated_not_guessed(layout, values):
     mdp = MDP.from_arrays(X, [[0, 1], [2, 0]], layout=layout)
     assert_allclose(jt.solve_discounted(mdp, 0.9).values, values, rtol=1e-5)
@@ -76,17 +74,13 @@ def test_every_input_form_gives_the_same_model():
     per_move = r[..., None] + 0 * p
     s, a = np.nonzero(allowed)
     sparse = [scipy.sparse.csr_matrix(p[:, action]) for action in range(3)]
-    rows = [
-        (*place, p[place], r[place[:2]]) for place in map(tuple, np.argwhere(p * allowed[..., None]).tolist())
-    ]
+    rows = [(*place, p[place], r[place[:2]]) for place in map(tuple, np.argwhere(p * allowed[..., None]).tolist())]
     models = [
         MDP.from_arrays(p.tolist(), r.tolist(), allowed=allowed.tolist()),
         MDP.from_arrays(jnp.array(p), jnp.array(per_move), allowed=allowed, storage="dense"),
         MDP.from_arrays(p.swapaxes(0, 1), per_move.swapaxes(0, 1), layout="ass", allowed=allowed),
         MDP.from_arrays(sparse, r, allowed=allowed),
-        MDP.from_arrays(
-            sparse, [scipy.sparse.csr_array(per_move[:, action]) for action in range(3)], allowed=allowed
-        ),
+        MDP.from_arrays(sparse, [scipy.sparse.csr_array(per_move[:, action]) for action in range(3)], allowed=allowed),
         MDP.from_pairs(s, a, p[s, a], r[s, a]),
         MDP.from_pairs(s, a, scipy.sparse.csr_array(p[s, a]), r[s, a]),
         MDP.from_transitions(rows[::-1]),

@@ -15,9 +15,7 @@ from tests.helpers import assert_same_mean, deterministic, keys
 RIVER, KEY = jt.envs.riverswim(), jax.random.key(0)
 
 
-@pytest.mark.parametrize(
-    ("rule", "starts"), [("paper", [1, 3, 5, 9, 17]), ("lecture", [1, 2, 3, 4, 5, 8, 13])]
-)
+@pytest.mark.parametrize(("rule", "starts"), [("paper", [1, 3, 5, 9, 17]), ("lecture", [1, 2, 3, 4, 5, 8, 13])])
 def test_phases_and_regret_are_exact_at_every_checkpoint(rule, starts):
     cycle = deterministic([[1], [0]], [[7], [-3]])
     run = jt.simulate(agents.UCRL2(phase_rule=rule), cycle, KEY, steps=18, checkpoints=18, record_phases=True)
@@ -48,9 +46,7 @@ def test_a_new_seed_parameter_or_same_shaped_model_adds_no_trace():
             return super().plan(state, statistics, key)
 
     for seed, agent in enumerate([Counted(), Counted(delta=0.2, scale=2)]):
-        model = jt.envs.garnet(jax.random.key(seed), 5, 2, 2).replace(
-            state_names=tuple(f"{seed}{s}" for s in range(5))
-        )
+        model = jt.envs.garnet(jax.random.key(seed), 5, 2, 2).replace(state_names=tuple(f"{seed}{s}" for s in range(5)))
         assert jt.simulate(agent, model, jax.random.key(seed), steps=100).visits.sum() == 100
 
 
@@ -89,8 +85,7 @@ def test_the_accelerators_settings_give_the_same_law(agent, length):
 def test_episodes_give_the_same_bits_side_by_side_and_alone():
     # A checkpoint after every episode leaves no room to play any side by side.
     one, other = (
-        jt.simulate(agents.RMaxE(m=5), RIVER, KEY, horizon=8, episodes=2000, checkpoints=count)
-        for count in (1, 2000)
+        jt.simulate(agents.RMaxE(m=5), RIVER, KEY, horizon=8, episodes=2000, checkpoints=count) for count in (1, 2000)
     )
     assert_array_equal(one.counts, other.counts)
 

@@ -120,9 +120,7 @@ def test_running_out_of_iterations_is_reported_with_a_bound_that_holds():
 def random_problems(storage):
     rng = np.random.default_rng(0)
     problems = [random_arrays(rng, kind) for kind in ("sparse", "periodic", "multichain") for _ in range(25)]
-    return problems, jt.stack(
-        [MDP.from_arrays(p, r, allowed=allowed, storage=storage) for p, r, allowed in problems]
-    )
+    return problems, jt.stack([MDP.from_arrays(p, r, allowed=allowed, storage=storage) for p, r, allowed in problems])
 
 
 def members(batch):
@@ -138,12 +136,8 @@ def test_random_models_match_brute_force(storage, accuracy):
             truth = plain.best_values(p, r, allowed, 0.95)
             assert_within_bound(solution, "values", truth)
             assert solution.error_bound <= accuracy * max(abs(truth).max(), 2)
-            assert_allclose(
-                solution.q_values, np.where(allowed, r + 0.95 * p @ truth, -np.inf), atol=40 * accuracy
-            )
-            assert_allclose(
-                plain.discounted(*plain.chain(p, r, solution.policy), 0.95), truth, atol=40 * accuracy
-            )
+            assert_allclose(solution.q_values, np.where(allowed, r + 0.95 * p @ truth, -np.inf), atol=40 * accuracy)
+            assert_allclose(plain.discounted(*plain.chain(p, r, solution.policy), 0.95), truth, atol=40 * accuracy)
 
         solutions = members(
             jax.vmap(lambda mdp, m=method: jt.solve_average(mdp, method=m, max_iterations=5000))(models)
@@ -153,15 +147,11 @@ def test_random_models_match_brute_force(storage, accuracy):
             assert abs(solution.gain - truth).max() <= solution.error_bound + 1e-12
             if method in ("auto", "policy_iteration"):
                 assert solution.converged
-                assert_allclose(
-                    plain.gain_and_bias(*plain.chain(p, r, solution.policy))[0], truth, atol=2 * accuracy
-                )
+                assert_allclose(plain.gain_and_bias(*plain.chain(p, r, solution.policy))[0], truth, atol=2 * accuracy)
                 assert_allclose(solution.q_values.max(1), solution.bias, atol=10 * accuracy)
 
     terminal = np.arange(5.0)
-    solutions = members(
-        jax.vmap(lambda mdp: jt.solve_finite_horizon(mdp, 12, terminal=terminal, discount=0.9))(models)
-    )
+    solutions = members(jax.vmap(lambda mdp: jt.solve_finite_horizon(mdp, 12, terminal=terminal, discount=0.9))(models))
     for problem, solution in zip(problems, solutions, strict=True):
         assert_within_bound(solution, "values", plain.finite_horizon(*problem, 12, terminal, 0.9))
 
@@ -176,12 +166,8 @@ def test_a_large_multichain_model_is_solved_without_dense_matrices(float64):
     garnet = jt.envs.garnet(jax.random.key(0), 2100, 2, 3).on_host()
     twice = jax.tree.map(lambda leaf: np.concatenate([leaf, leaf]), garnet)
     upper = (np.arange(4200) >= 2100)[:, None, None]
-    twice = twice.replace(
-        next_states=twice.next_states + 2100 * upper.astype(np.int32), rewards=twice.rewards + upper
-    )
-    assert_within_bound(
-        jt.solve_average(twice), "gain", jt.solve_average(garnet).gain[0] + upper[:, 0, 0], slack=1e-9
-    )
+    twice = twice.replace(next_states=twice.next_states + 2100 * upper.astype(np.int32), rewards=twice.rewards + upper)
+    assert_within_bound(jt.solve_average(twice), "gain", jt.solve_average(garnet).gain[0] + upper[:, 0, 0], slack=1e-9)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads Linux's memory statistics")

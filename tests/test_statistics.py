@@ -12,8 +12,7 @@ STEPS = np.array([10, 100, 300, 1000])
 
 
 @pytest.mark.parametrize(
-    ("models", "seeds", "by_model", "by_seed"),
-    [(1, 10, 0, 0), (20, 10, 3, 0), (20, 1, 3, 0), (100, 10, 1, 1)],
+    ("models", "seeds", "by_model", "by_seed"), [(1, 10, 0, 0), (20, 10, 3, 0), (20, 1, 3, 0), (100, 10, 1, 1)]
 )
 def test_the_interval_covers_the_true_mean_95_times_in_100(models, seeds, by_model, by_seed):
     rng, trials = np.random.default_rng(0), 4000
@@ -25,12 +24,7 @@ def test_the_interval_covers_the_true_mean_95_times_in_100(models, seeds, by_mod
 
 def test_the_interval_covers_a_random_agents_known_regret():
     data = jt.sweep(
-        {"m": jt.envs.two_state()},
-        {"random": jt.agents.Random()},
-        seeds=20_000,
-        horizon=5,
-        episodes=20,
-        checkpoints=1,
+        {"m": jt.envs.two_state()}, {"random": jt.agents.Random()}, seeds=20_000, horizon=5, episodes=20, checkpoints=1
     )
     mean, half_width = statistics.mean_interval(data["regret"].values.reshape(1, 10, -1))
     assert 0.93 < (abs(mean - 20 * 4 * 0.2) <= half_width).mean() < 0.97
@@ -95,8 +89,7 @@ def test_pictures_of_models_and_bounds(data):
     ax = plots.graph(jt.envs.racing_car().replace(state_names=("$\\a$", "b", "c")), [1, 0, 0])
     ax.figure.canvas.draw()
     assert (
-        sorted(text.get_text() for text in ax.texts if text.get_text()[:1] == "0")
-        == ["0.5, +1"] * 2 + ["0.5, +2"] * 2
+        sorted(text.get_text() for text in ax.texts if text.get_text()[:1] == "0") == ["0.5, +1"] * 2 + ["0.5, +2"] * 2
     )
     upper, lower = plots.bounds(jt.envs.communicating_car(), STEPS, which=("regret", "lower")).lines
     assert_allclose(upper.get_ydata(), 12 * jt.theory.ucrl2_regret_bound(STEPS, 3, 2, 4), rtol=1e-4)

@@ -42,9 +42,7 @@ def test_grids_become_coordinates_and_the_result_repeats_itself(load):
 
 def test_paths_and_modules_are_relative_to_the_study(tmp_path):
     jt.save(jt.envs.racing_car(), tmp_path / "car.csv")
-    (tmp_path / "my_agents.py").write_text(
-        "import jaxrl_tab as jt\nclass Mine(jt.agents.Random):\n    k: int = 1\n"
-    )
+    (tmp_path / "my_agents.py").write_text("import jaxrl_tab as jt\nclass Mine(jt.agents.Random):\n    k: int = 1\n")
     study = BASE | {"envs": ["car.csv:restart=true,initial=warm"], "agents": ["my_agents:Mine:k=2"]}
     (tmp_path / "s.yaml").write_text(json.dumps(study))
     data = jt.Study.load(tmp_path / "s.yaml").run()
@@ -85,9 +83,7 @@ values = st.recursive(
 
 @given(
     st.dictionaries(
-        st.sampled_from([*BASE, "horizon", "checkpoints", "epsilon", "details", "precision"]),
-        values,
-        max_size=2,
+        st.sampled_from([*BASE, "horizon", "checkpoints", "epsilon", "details", "precision"]), values, max_size=2
     )
 )
 def test_any_study_is_accepted_or_gets_a_value_error(load, changes):
@@ -100,8 +96,7 @@ def test_any_study_is_accepted_or_gets_a_value_error(load, changes):
 @given(
     st.sampled_from(["ucrl2", "gym:FrozenLake-v1", r"C:\models\a=b.csv", "pkg.module:Agent"]),
     st.dictionaries(
-        st.sampled_from(["a", "b_2"]),
-        st.integers() | st.floats(allow_nan=False) | st.booleans() | st.just("word"),
+        st.sampled_from(["a", "b_2"]), st.integers() | st.floats(allow_nan=False) | st.booleans() | st.just("word")
     ),
 )
 def test_a_spec_reads_back_what_was_written(name, parameters):
@@ -111,9 +106,7 @@ def test_a_spec_reads_back_what_was_written(name, parameters):
 
 @given(
     st.lists(
-        st.sampled_from(
-            ["riverswim", "ucrl2", "n_states", "delta", "initial", ":", "=", ",", "3", "-.5", " ", "true"]
-        ),
+        st.sampled_from(["riverswim", "ucrl2", "n_states", "delta", "initial", ":", "=", ",", "3", "-.5", " ", "true"]),
         max_size=7,
     )
 )

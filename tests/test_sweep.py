@@ -32,9 +32,7 @@ def river_sweep(**options):
 def played(monkeypatch):
     """How many runs each sweep really played."""
     counts, play = [], engine.Engine.play
-    monkeypatch.setattr(
-        engine.Engine, "play", lambda self, runs: counts.append(len(runs)) or play(self, runs)
-    )
+    monkeypatch.setattr(engine.Engine, "play", lambda self, runs: counts.append(len(runs)) or play(self, runs))
     return counts
 
 
@@ -95,15 +93,16 @@ def test_details_pad_models_of_different_sizes_and_survive_shards(tmp_path):
     study = {
         "envs": {"river": RIVER, "car": jt.envs.communicating_car()},
         "agents": {"rmax": agents.RMaxE(m=5), "random": agents.Random()},
-        "seeds": 2, "horizon": 4, "episodes": 50, "details": True,
+        "seeds": 2,
+        "horizon": 4,
+        "episodes": 50,
+        "details": True,
     }
     data = jt.sweep(**study)
     car = data.sel(env="car", agent="rmax", seed=1)
     assert (car["policy"][:, 3:] == -1).all() and car["visits"][:3].sum() == 200
     assert_allclose(
-        car["suboptimality"],
-        jt.suboptimality(study["envs"]["car"], car["policy"].values[:, :3], horizon=4),
-        atol=1e-5,
+        car["suboptimality"], jt.suboptimality(study["envs"]["car"], car["policy"].values[:, :3], horizon=4), atol=1e-5
     )
     assert data["known_states"].sel(agent="random").isnull().all()
     for i in range(3):
@@ -209,14 +208,7 @@ def test_four_devices_give_what_one_gives(study, tmp_path):
 
 def test_two_processes_give_what_one_gives(study, tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as probe:
-        flags = (
-            "--coordinator",
-            f"127.0.0.1:{probe.getsockname()[1]}",
-            "--processes",
-            2,
-            "--out",
-            tmp_path / "r.nc",
-        )
+        flags = ("--coordinator", f"127.0.0.1:{probe.getsockname()[1]}", "--processes", 2, "--out", tmp_path / "r.nc")
     processes = [start_command("sweep", study, *flags, "--process-id", i) for i in (0, 1)]
     try:
         assert ["wrote" in finish(process) for process in processes] == [True, False]
@@ -239,9 +231,7 @@ def test_a_sweep_that_is_interrupted_and_then_killed_resumes_bit_for_bit(tmp_pat
         while set(tmp_path.glob("r.nc.parts/[!.]*.npz")) == earlier and process.poll() is None:
             time.sleep(0.01)
         process.send_signal(sent)
-        assert (
-            "Traceback" not in process.communicate(timeout=60)[1] and process.returncode and not out.exists()
-        )
+        assert "Traceback" not in process.communicate(timeout=60)[1] and process.returncode and not out.exists()
     saved = sum(len(np.load(part)[":seeds"]) for part in tmp_path.glob("r.nc.parts/[!.]*.npz"))
     study = jt.Study(envs="riverswim", agents="ucrl2", seeds=saved + 100, steps=3e6)
     xr.testing.assert_identical(study.run(out=out), study.run())
@@ -250,9 +240,7 @@ def test_a_sweep_that_is_interrupted_and_then_killed_resumes_bit_for_bit(tmp_pat
 
 def test_a_result_opens_without_this_package(tmp_path):
     river_sweep(out=tmp_path / "r.nc")
-    script = (
-        "import sys, json, xarray; print(json.dumps(xarray.open_dataset(sys.argv[1]).attrs, default=int))"
-    )
+    script = "import sys, json, xarray; print(json.dumps(xarray.open_dataset(sys.argv[1]).attrs, default=int))"
     attrs = json.loads(subprocess.check_output([sys.executable, "-I", "-c", script, tmp_path / "r.nc"]))
     assert attrs["format_version"] == 1 and attrs["jax_version"] == jax.__version__ and attrs["device"]
     assert json.loads(attrs["study"])["seeds"] == 6

@@ -49,9 +49,7 @@ def test_a_state_without_rows_absorbs_and_ids_may_have_gaps(read):
 
 
 def test_state_dependent_actions_in_a_padded_table(read):
-    mdp = read(
-        " state , action , next_state , prob , reward\n 0 , 0 , 0 , .5 , 5\n0,0,1,.5,5\n0,1,1,1,10\n1,2,1,1,-1"
-    )
+    mdp = read(" state , action , next_state , prob , reward\n 0 , 0 , 0 , .5 , 5\n0,0,1,.5,5\n0,1,1,1,10\n1,2,1,1,-1")
     assert mdp.allowed.tolist() == [[True, True, False], [False, False, True]]
     assert_allclose(jt.solve_discounted(mdp, 0.99).values[0], -88.118812, rtol=1e-5)
 
@@ -105,13 +103,13 @@ def test_a_file_as_people_save_it(read, text):
     ],
 )
 def test_a_malformed_file_gets_one_message_with_its_place(read, text, message):
-    with pytest.raises(ValueError, match=f"model.csv: .*{message}"):
+    with pytest.raises(ValueError, match=rf"model\.csv: .*{message}"):
         read(text)
 
 
 def test_several_models_are_never_summed(read):
     text = "idoutcome," + HEADER + "0,0,0,0,.5,1\n1,0,0,0,.5,2\n"
-    with pytest.raises(ValueError, match="2 models.*outcome=0"):
+    with pytest.raises(ValueError, match=r"2 models.*outcome=0"):
         read(text)
     assert read(text, outcome=1, normalize=True).mean_rewards.item() == 2
 
@@ -159,10 +157,7 @@ def test_any_names_come_back_or_are_refused(path, names):
 
 @given(
     st.lists(
-        st.lists(
-            st.sampled_from(["0", "1", "a", "", " ", ".5", "-1", '"', "nan", "1,5", "1e999", "True"]),
-            max_size=7,
-        ),
+        st.lists(st.sampled_from(["0", "1", "a", "", " ", ".5", "-1", '"', "nan", "1,5", "1e999", "True"]), max_size=7),
         max_size=4,
     )
 )
@@ -177,9 +172,7 @@ def test_any_rows_give_a_valid_model_or_a_value_error(read, rows):
 
 
 def test_a_table_keeps_the_start_the_noise_and_the_range(path):
-    mdp = ring(
-        ["a", "b", "c"], initial={"b": 0.25, "c": 0.75}, reward_noise="bernoulli", reward_range=(-1, 2)
-    )
+    mdp = ring(["a", "b", "c"], initial={"b": 0.25, "c": 0.75}, reward_noise="bernoulli", reward_range=(-1, 2))
     jt.save(mdp, path)
     assert_same_model(jt.load(path), mdp)
     jt.save(jt.envs.riverswim(), path)
@@ -187,8 +180,7 @@ def test_a_table_keeps_the_start_the_noise_and_the_range(path):
 
 
 @pytest.mark.parametrize(
-    "mdp",
-    [jt.envs.riverswim_strehl(), jt.envs.two_state(), ring([" =x ", "é"]), jt.envs.garnet(jax.random.key(0))],
+    "mdp", [jt.envs.riverswim_strehl(), jt.envs.two_state(), ring([" =x ", "é"]), jt.envs.garnet(jax.random.key(0))]
 )
 def test_the_archive_keeps_every_bit(mdp, tmp_path):
     jt.save(mdp, tmp_path / "m.npz")

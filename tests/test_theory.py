@@ -24,8 +24,7 @@ def test_the_corrected_simulation_lemma_holds_on_random_models():
         other_p, other_r = p + mix[0] * (other_p - p), r + mix[1] * (other_r - r)
         policy = rng.integers(2, size=(6, 5))
         values = [
-            value(MDP.from_arrays(*arrays, storage="dense"), policy, 6)
-            for arrays in ((p, r), (other_p, other_r))
+            value(MDP.from_arrays(*arrays, storage="dense"), policy, 6) for arrays in ((p, r), (other_p, other_r))
         ]
         bound = theory.simulation_lemma_bound(6, abs(r - other_r).max(), abs(p - other_p).sum(-1).max())
         assert abs(values[0] - values[1]).max() <= bound + 1e-5
@@ -80,9 +79,7 @@ def test_bad_episodes_can_come_very_late():
 
 def test_the_greedy_step_returns_an_action_and_the_last_transition_is_counted():
     assert jt.solve_finite_horizon(deterministic([[0, 0]], [[0.2, 0.7]]), 1).policy.item() == 1
-    run = jt.simulate(
-        agents.RMaxE(m=1), deterministic([[0]], [[1]]), jax.random.key(0), horizon=2, episodes=1
-    )
+    run = jt.simulate(agents.RMaxE(m=1), deterministic([[0]], [[1]]), jax.random.key(0), horizon=2, episodes=1)
     assert run.counts.item() == run.visits.item() == 2 and run.reports["known"].all()
 
 
@@ -99,12 +96,10 @@ def test_the_record_adds_up_and_shows_the_proofs_claims():
 
     run = runs(1.0)
     record, real = run.record, run.record.length > 0
-    assert (real.sum(1) == run.phases[:, -1]).all() and (
-        run.phases <= theory.phase_bound(run.checkpoints, 4, 2)
-    ).all()
-    assert (record.length.sum(1) == steps).all() and (
-        record.start == 1 + record.length.cumsum(1) - record.length
-    )[real].all()
+    assert (real.sum(1) == run.phases[:, -1]).all() and (run.phases <= theory.phase_bound(run.checkpoints, 4, 2)).all()
+    assert (record.length.sum(1) == steps).all() and (record.start == 1 + record.length.cumsum(1) - record.length)[
+        real
+    ].all()
     assert_allclose(record.regret.sum(1), run.pseudo_regret[:, -1], atol=0.05)
     assert_allclose(
         record.reward_term + record.transition_term + record.martingale_term + record.optimism_term,
@@ -113,9 +108,7 @@ def test_the_record_adds_up_and_shows_the_proofs_claims():
     )
     slack = 3 / np.sqrt(np.maximum(record.start, 1))
     assert record.plausible[real].all() and (record.optimistic_gain >= gains - slack)[real].all()
-    assert (record.optimism_term <= record.length * slack + 1e-3).all() and (
-        record.iterations[real] >= 1
-    ).all()
+    assert (record.optimism_term <= record.length * slack + 1e-3).all() and (record.iterations[real] >= 1).all()
     assert not runs(0.02).record.plausible[real].all()
     assert (runs(1.0, record=False).counts == run.counts).all()
 

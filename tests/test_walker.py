@@ -38,13 +38,9 @@ def plain_walks(p, at_once):
 
 def our_walks(p, at_once, kind=Walker, runs=RUNS):
     chain = sampling.alias_table(jnp.array(p), jnp.tile(jnp.arange(4), (4, 1)))
-    start = Walk(
-        jnp.int32(0), jnp.int32(STEPS), BUDGET, jnp.zeros(16, jnp.int32), jnp.uint32(0), jnp.bool(False)
-    )
+    start = Walk(jnp.int32(0), jnp.int32(STEPS), BUDGET, jnp.zeros(16, jnp.int32), jnp.uint32(0), jnp.bool(False))
     secrets = jax.random.bits(jax.random.key(0), (runs, 2), jnp.uint32)
-    walks = jax.jit(jax.vmap(lambda secret: kind(chain, secret, at_once, PACE).walk(start, 0 * BUDGET)))(
-        secrets
-    )
+    walks = jax.jit(jax.vmap(lambda secret: kind(chain, secret, at_once, PACE).walk(start, 0 * BUDGET)))(secrets)
     counts = np.asarray(walks.counts).reshape(runs, 4, 4)
     assert_array_equal(counts.sum(2), BUDGET - walks.budget)
     assert_array_equal(counts.sum((1, 2)), STEPS - walks.steps_left)
@@ -75,9 +71,7 @@ class DropsLostLanes(Walker):
     def _splice(self, walk, anchor, length):
         spliced = super()._splice(walk, anchor, length)
         lost = spliced[0].state != anchor
-        return jax.tree.map(
-            lambda a, b: jnp.where(lost, a, b), (walk, spliced[1], 0 * spliced[2], False), spliced
-        )
+        return jax.tree.map(lambda a, b: jnp.where(lost, a, b), (walk, spliced[1], 0 * spliced[2], False), spliced)
 
 
 class SharesWordsBetweenLanes(Walker):

@@ -28,7 +28,7 @@ def option(default: str, *others: str) -> Any:
 
 
 @dataclass_transform(frozen_default=True, kw_only_default=True)
-class Agent(abc.ABC):
+class Agent:
     """Annotated attributes of a subclass become its keyword parameters.
 
     Numbers and arrays are traced, so sweeping them compiles nothing again. Strings and booleans are static.
@@ -71,7 +71,7 @@ class Agent(abc.ABC):
         return agent
 
 
-class PhasedAgent(Agent):
+class PhasedAgent(Agent, abc.ABC):
     """An agent that keeps one plan for many steps. It plans; the simulator walks."""
 
     def init(self, statistics: Statistics) -> Any:
@@ -87,7 +87,7 @@ class PhasedAgent(Agent):
         """The new state, and the plan for the next phase."""
 
 
-class StepAgent(Agent):
+class StepAgent(Agent, abc.ABC):
     """An agent that may change at every step."""
 
     @abc.abstractmethod

@@ -41,18 +41,12 @@ class IMEDRL(StepAgent):
         # Every pair starts with one pseudo-observation: a reward of 0.5 and a uniform next state.
         estimates = jnp.full((n_states, *pairs), 1 / n_states), jnp.full(pairs, 0.5)
         return Experience(
-            counts[..., 0],
-            counts,
-            jnp.zeros((*pairs, 3, n_states)),
-            *estimates,
-            jnp.zeros(n_states),
-            jnp.int32(0),
+            counts[..., 0], counts, jnp.zeros((*pairs, 3, n_states)), *estimates, jnp.zeros(n_states), jnp.int32(0)
         )
 
     def act(self, state: Experience, now: Observation, key: Array) -> Array:
         allowed, visits, counts, rewards = (
-            arrays.take(table, now.state)
-            for table in (now.task.allowed, state.visits, state.counts, state.rewards)
+            arrays.take(table, now.state) for table in (now.task.allowed, state.visits, state.counts, state.rewards)
         )
         # A transition's rewards are taken as two points with their mean: exact for up to two values.
         excess, least, most = rewards[:, 0], rewards[:, 1], rewards[:, 2]
@@ -63,9 +57,7 @@ class IMEDRL(StepAgent):
         means = jnp.where(allowed, arrays.fold(jnp.add, weights * outcomes), -jnp.inf)
 
         evidence = divergence(weights, outcomes, means.max(), 1 + state.bias.max())
-        index = visits * jnp.where(means < means.max(), evidence, 0) / self.scale + jnp.log(
-            arrays.floats(visits)
-        )
+        index = visits * jnp.where(means < means.max(), evidence, 0) / self.scale + jnp.log(arrays.floats(visits))
         return arrays.argmax(jnp.where(allowed, -index, -jnp.inf))  # An untried action's index is -inf.
 
     def update(self, state: Experience, step: Transition) -> Experience:
@@ -83,9 +75,7 @@ class IMEDRL(StepAgent):
             visits=arrays.put(state.visits, pair, n),
             counts=arrays.put(state.counts, pair, counts),
             rewards=arrays.put(state.rewards, pair, jnp.stack([excess, new_least, most])),
-            p_hat=jnp.where(
-                is_pair, ((counts + 1 / step.task.n_states) / (n + 1))[:, None, None], state.p_hat
-            ),
+            p_hat=jnp.where(is_pair, ((counts + 1 / step.task.n_states) / (n + 1))[:, None, None], state.p_hat),
             r_hat=arrays.put(state.r_hat, pair, (0.5 + (counts * new_least + excess).sum()) / (n + 1)),
         )
         solution = self._solve(state, step.task)
@@ -105,14 +95,10 @@ class IMEDRL(StepAgent):
         def expectation(values: Array) -> Array:
             return arrays.fold(jnp.add, state.p_hat * values[:, None, None])
 
-        return extended.iterate(
-            expectation, state.r_hat, skeleton, state.visits, self.tolerance, start=state.bias
-        )
+        return extended.iterate(expectation, state.r_hat, skeleton, state.visits, self.tolerance, start=state.bias)
 
 
-def divergence(
-    weights: Float[Array, "K N"], outcomes: Float[Array, "K N"], mean: Array, ceiling: Array
-) -> Array:
+def divergence(weights: Float[Array, "K N"], outcomes: Float[Array, "K N"], mean: Array, ceiling: Array) -> Array:
     """The least KL divergence from each column's law to one with this mean and no outcome above the ceiling.
 
     It is the maximum over t in [0, 1] of E log(1 - t y), for y = (outcome - mean) / (ceiling - mean).

@@ -21,8 +21,6 @@ class KLUCRL(PhasedAgent):
     """Multiplies every radius."""
 
     def plan(self, state: Any, statistics: Statistics, key: Array) -> tuple[Any, Plan]:
-        r_radius, divergence = radii.kl_ucrl(
-            statistics.n, statistics.time, *statistics.task.allowed.shape, self.delta
-        )
+        r_radius, divergence = radii.kl_ucrl(statistics.n, statistics.time, *statistics.task.sizes, self.delta)
         rewards = jnp.minimum(statistics.r_hat + self.scale * r_radius, 1)
         return state, optimistic_plan(statistics, rewards, kl_ball(statistics.rows, self.scale * divergence))

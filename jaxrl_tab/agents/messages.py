@@ -31,6 +31,11 @@ class Task:
         return self.allowed.shape[-1]
 
     @property
+    def sizes(self) -> tuple[int, int]:
+        """(S, A)."""
+        return self.n_states, self.n_actions
+
+    @property
     def H(self) -> int:
         """The horizon, for agents that only ever run in episodes."""
         assert self.horizon is not None, "the average-reward setting has no horizon"

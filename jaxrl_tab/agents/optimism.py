@@ -33,7 +33,5 @@ def optimistic_plan(
     """
     tolerance = 1 / jnp.sqrt(arrays.floats(statistics.time)) if tolerance is None else tolerance
     visits, allowed = statistics.visits, statistics.task.allowed
-    solution = extended.iterate(
-        plausible, rewards, allowed, visits, tolerance, max_iterations, span_bound=span_bound
-    )
+    solution = extended.iterate(plausible, rewards, allowed, visits, tolerance, max_iterations, span_bound=span_bound)
     return Plan(solution.policy, jnp.maximum(visits, 1), converged=solution.converged, info=solution)

@@ -60,9 +60,7 @@ class UCBQLearning(StepAgent):
         if self.bonus == "practical":
             bonus = radii.practical(n, horizon - step.step)
         else:
-            bonus = jnp.sqrt(
-                float(horizon**3) * jnp.log(float(task.allowed.size) * task.steps / self.delta) / n
-            )
+            bonus = jnp.sqrt(float(horizon**3) * jnp.log(float(task.allowed.size) * task.steps / self.delta) / n)
         target = step.reward + jnp.minimum(state.next_value(step), horizon) + self.scale * bonus
         return state.written(step, moved(state.values, step, target, (horizon + 1) / (horizon + n)))
 

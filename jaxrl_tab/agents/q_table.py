@@ -21,8 +21,7 @@ class QTable(NamedTuple):
     def filled(cls, task: Task, value: Array | float) -> "QTable":
         shape = (task.horizon or 1, *task.allowed.shape)
         return cls(
-            jnp.where(task.allowed, jnp.full(shape, arrays.floats(value)), -jnp.inf),
-            jnp.zeros(shape, jnp.int32),
+            jnp.where(task.allowed, jnp.full(shape, arrays.floats(value)), -jnp.inf), jnp.zeros(shape, jnp.int32)
         )
 
     def best_action(self, now: Observation) -> Array:
@@ -38,9 +37,7 @@ class QTable(NamedTuple):
         if step.task.horizon is None:
             return backups.best(arrays.take(self.values, 0, step.next_state))
         following = jnp.minimum(step.step + 1, step.task.horizon - 1)
-        return jnp.where(
-            following > step.step, backups.best(arrays.take(self.values, following, step.next_state)), 0
-        )
+        return jnp.where(following > step.step, backups.best(arrays.take(self.values, following, step.next_state)), 0)
 
     def visit_number(self, step: Transition) -> Array:
         """Which visit to its pair a transition is, from 1."""
@@ -49,9 +46,7 @@ class QTable(NamedTuple):
     def written(self, step: Transition, value: Array) -> "QTable":
         """The table with one more visit to a transition's pair, and a new value for it."""
         value, visits = compiling.settled((value, arrays.take(self.visits, *place(step)) + 1))
-        return QTable(
-            arrays.put(self.values, place(step), value), arrays.put(self.visits, place(step), visits)
-        )
+        return QTable(arrays.put(self.values, place(step), value), arrays.put(self.visits, place(step), visits))
 
 
 def moved(values: Array, step: Transition, target: Array, rate: Array) -> Array:

@@ -38,9 +38,7 @@ class SCAL(PhasedAgent):
         best = backups.best(plan.info.q_values)
         excess = jnp.maximum(best - best.min() - bound, 0)
         negated_worst = jnp.where(task.allowed, plausible(-plan.info.values), -jnp.inf)
-        share = jnp.where(excess > 0, jnp.minimum(excess / (best + backups.best(negated_worst)), 1), 0)[
-            :, None
-        ]
+        share = jnp.where(excess > 0, jnp.minimum(excess / (best + backups.best(negated_worst)), 1), 0)[:, None]
         greedy, cautious = (
             policies.probabilities(actions, task.n_actions)
             for actions in (plan.policy, backups.greedy(negated_worst, statistics.visits))

@@ -82,9 +82,7 @@ class Statistics:
             hits = self._successors[..., None] == jnp.arange(n_states)
             return arrays.fold(jnp.add, jnp.where(hits, counts[..., None], 0), -2)
         s, a, _ = jnp.indices(self._successors.shape, sparse=True)
-        return (
-            jnp.zeros((*counts.shape[:-1], n_states), jnp.int32).at[..., s, a, self._successors].add(counts)
-        )
+        return jnp.zeros((*counts.shape[:-1], n_states), jnp.int32).at[..., s, a, self._successors].add(counts)
 
     @property
     def p_hat(self) -> Float[Array, "S A S"]:

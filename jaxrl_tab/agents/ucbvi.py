@@ -48,9 +48,7 @@ class UCBVI(PhasedAgent):
                 return 7 * horizon * log_term / jnp.sqrt(n)
             squares = rows.mass * (rows.worth(values) - expected.ravel()) ** 2
             variance = dataclasses.replace(rows, mass=squares).expectation(jnp.ones(n_states))
-            doubt = jnp.minimum(
-                1e4 * horizon**3 * n_states**2 * n_actions * log_term**2 / arrivals, float(horizon**2)
-            )
+            doubt = jnp.minimum(1e4 * horizon**3 * n_states**2 * n_actions * log_term**2 / arrivals, float(horizon**2))
             first_order = jnp.sqrt(8 * log_term * variance / n) + jnp.sqrt(8 * rows.expectation(doubt) / n)
             return first_order + 14 * horizon * log_term / (3 * n)
 
@@ -59,9 +57,7 @@ class UCBVI(PhasedAgent):
             expected = rows.expectation(values)
             # The practical bonus is no true bound, so a running minimum would lock its errors in.
             ceiling = horizon if self.bonus == "practical" else previous
-            q_values = jnp.minimum(
-                rewards + expected + self.scale * bonus(values, expected, arrivals), ceiling
-            )
+            q_values = jnp.minimum(rewards + expected + self.scale * bonus(values, expected, arrivals), ceiling)
             return jnp.where(task.allowed, jnp.where(visits > 0, q_values, horizon), -jnp.inf)
 
         arrivals = _arrivals(statistics) if self.bonus == "bernstein" else None

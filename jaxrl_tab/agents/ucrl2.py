@@ -29,7 +29,7 @@ class UCRL2(PhasedAgent):
 
     def confidence_radii(self, statistics: Statistics) -> tuple[Array, Array]:
         """Each pair's reward radius and L1 radius."""
-        n, shape = statistics.n, statistics.task.allowed.shape
+        n, shape = statistics.n, statistics.task.sizes
         if self.radii == "laplace":
             r_radius, p_radius = radii.laplace(n, *shape, self.delta)
         else:

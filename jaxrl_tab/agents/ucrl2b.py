@@ -22,7 +22,7 @@ class UCRL2B(PhasedAgent):
 
     def confidence_sets(self, statistics: Statistics) -> tuple[Array, ConfidenceSet]:
         """The optimistic rewards, and the box of transitions."""
-        n, p_hat, shape = statistics.n, statistics.p_hat, statistics.task.allowed.shape
+        n, p_hat, shape = statistics.n, statistics.p_hat, statistics.task.sizes
         r_radius = self.scale * radii.bernstein(statistics.reward_variance, n, *shape, self.delta)
         p_radius = self.scale * radii.bernstein(p_hat * (1 - p_hat), n[..., None], *shape, self.delta)
         upper = jnp.where(statistics.visits[..., None] > 0, jnp.minimum(p_hat + p_radius, 1), 1)

@@ -22,7 +22,7 @@ class UCRL3(PhasedAgent):
     """Multiplies every radius."""
 
     def plan(self, state: Any, statistics: Statistics, key: Array) -> tuple[Any, Plan]:
-        n, p_hat, shape = statistics.n, statistics.p_hat, statistics.task.allowed.shape
+        n, p_hat, shape = statistics.n, statistics.p_hat, statistics.task.sizes
         visited = statistics.visits > 0
         r_radius = self.scale * radii.ucrl3_reward(statistics.reward_variance, n, *shape, self.delta)
         rewards = jnp.where(visited, jnp.minimum(statistics.r_hat + r_radius, 1), 1)

@@ -19,13 +19,7 @@ def merge(shards: list[Path], out: Path, overwrite: bool) -> None:
 
 
 def report(
-    path: Path,
-    table: str | None,
-    form: str,
-    variable: str,
-    baseline: str | None,
-    window: str | None,
-    level: Any,
+    path: Path, table: str | None, form: str, variable: str, baseline: str | None, window: str | None, level: Any
 ) -> None:
     checks.choice("format", form, output.FORMS)
     data, level = results.load_results(path), parse_value(level)
@@ -84,9 +78,7 @@ def plot(path: Path, out: Path, against: str | None, spread: bool, overwrite: bo
 def length(data: Any) -> str:
     """How long the runs were, in words."""
     axis = results.time_axis(data)
-    return f"{int(data[axis][-1]):,} {axis}s" + (
-        f" of {data.attrs['horizon']:,} steps" if axis == "episode" else ""
-    )
+    return f"{int(data[axis][-1]):,} {axis}s" + (f" of {data.attrs['horizon']:,} steps" if axis == "episode" else "")
 
 
 def interval_note(data: Any, level: float) -> str:

@@ -50,9 +50,7 @@ def run(
     episodes: Annotated[str | None, _number("The length of episodic runs.")] = None,
     checkpoints: Annotated[str | None, _number("How many, or a list such as 10,1e3.")] = None,
     epsilon: Annotated[str | None, _number("Count the episodes whose policy loses more than this.")] = None,
-    details: Annotated[
-        bool, Option("--details", help="Keep final policies, their suboptimality, and visits.")
-    ] = False,
+    details: Annotated[bool, Option("--details", help="Keep final policies, their suboptimality, and visits.")] = False,
     precision: Annotated[str, Option(help="Of learning: float32 or float64.")] = "float32",
     out: Annotated[Path | None, Option(help="Save the result as netCDF. An interrupted run resumes.")] = None,
     plot: Plot = None,

@@ -11,7 +11,7 @@ _MAX_BYTES = 2**29
 
 def keep_compilations() -> None:
     """Turn on JAX's persistent cache in the user's cache folder, unless the user has configured it."""
-    if jax.config.jax_compilation_cache_dir is None:
+    if jax.config.values["jax_compilation_cache_dir"] is None:
         with contextlib.suppress(OSError):  # Without a writable home, commands just compile each time.
             folder = platformdirs.user_cache_dir("jaxrl_tab", ensure_exists=True)
             if os.access(folder, os.W_OK):

@@ -26,20 +26,13 @@ def run(
     caching.keep_compilations()
     for key, text in numbers.items():
         if text and re.fullmatch(r"[1-9][0-9]{0,2}(,[0-9]{3})+", text) and ",0" in text:
-            raise ValueError(
-                f"--{key} {text} could be a number or a list; write numbers without commas, or as 1e6"
-            )
+            raise ValueError(f"--{key} {text} could be a number or a list; write numbers without commas, or as 1e6")
         description[key] = [part for part in text.split(",") if part] if text and "," in text else text
     _finish(Study(**description), out, plot, overwrite, None)
 
 
 def sweep(
-    path: Path,
-    out: Path | None,
-    plot: Path | None,
-    shard: str | None,
-    overwrite: bool,
-    cluster: tuple[Any, ...],
+    path: Path, out: Path | None, plot: Path | None, shard: str | None, overwrite: bool, cluster: tuple[Any, ...]
 ) -> None:
     if shard is not None and not re.fullmatch(r"[0-9]+/[0-9]+", shard):
         raise ValueError(f"--shard must be i/n, such as 0/4, not {shard!r}")
@@ -49,9 +42,7 @@ def sweep(
     output.check_figure(plot, overwrite or (out is not None and out.exists()))
     hosts.connect(cluster[0], *map(parse_value, cluster[1:]))
     caching.keep_compilations()
-    _finish(
-        Study.load(path), out, plot, overwrite, None if shard is None else tuple(map(int, shard.split("/")))
-    )
+    _finish(Study.load(path), out, plot, overwrite, None if shard is None else tuple(map(int, shard.split("/"))))
 
 
 def _finish(study: Study, out: Path | None, plot: Path | None, overwrite: bool, shard: Any) -> None:
@@ -64,10 +55,7 @@ def _finish(study: Study, out: Path | None, plot: Path | None, overwrite: bool, 
         with warnings.catch_warnings(action="ignore", category=JaxrlTabWarning):
             data = study.run(out=out, overwrite=overwrite, shard=shard)
     except KeyboardInterrupt:
-        print(
-            "interrupted" + ("; the same command resumes from the finished runs" if out else ""),
-            file=sys.stderr,
-        )
+        print("interrupted" + ("; the same command resumes from the finished runs" if out else ""), file=sys.stderr)
         raise
     if jax.process_index():
         return

@@ -14,17 +14,13 @@ FORMS = ("table", "csv", "latex")
 _FIGURE_SUFFIXES = (".png", ".pdf", ".svg")
 
 
-def print_table(
-    header: Sequence[str], rows: Iterable[Sequence[Any]], form: str = "table", digits: int = 4
-) -> None:
+def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]], form: str = "table", digits: int = 4) -> None:
     """Print rows of text and numbers. No cell is ever cut or wrapped, and CSV keeps every digit."""
     from rich.cells import cell_len
 
     rows = list(rows)
     if form == "csv":
-        escaped = (
-            [text.for_spreadsheet(c) if isinstance(c, str) else c for c in row] for row in [header, *rows]
-        )
+        escaped = ([text.for_spreadsheet(c) if isinstance(c, str) else c for c in row] for row in [header, *rows])
         shown = ([text.printable(c) if isinstance(c, str) else c for c in row] for row in escaped)
         csv.writer(sys.stdout, lineterminator="\n").writerows(shown)
         return
@@ -35,14 +31,7 @@ def print_table(
         head, *body = (" & ".join(line) + r" \\" for line in lines)
         columns = "".join("l" if flag else "r" for flag in is_text)
         print(
-            rf"\begin{{tabular}}{{{columns}}}",
-            r"\hline",
-            head,
-            r"\hline",
-            *body,
-            r"\hline",
-            r"\end{tabular}",
-            sep="\n",
+            rf"\begin{{tabular}}{{{columns}}}", r"\hline", head, r"\hline", *body, r"\hline", r"\end{tabular}", sep="\n"
         )
         return
     widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
@@ -50,9 +39,7 @@ def print_table(
     for line in lines:
         gaps = (" " * (width - cell_len(cell)) for cell, width in zip(line, widths, strict=True))
         print(
-            "  ".join(
-                c + gap if left else gap + c for c, gap, left in zip(line, gaps, is_text, strict=True)
-            ).rstrip()
+            "  ".join(c + gap if left else gap + c for c, gap, left in zip(line, gaps, is_text, strict=True)).rstrip()
         )
 
 

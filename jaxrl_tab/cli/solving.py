@@ -51,42 +51,24 @@ def solve(
 def _answer(mdp: MDP, discount: Any, horizon: Any, with_hardness: bool, **options: Any) -> dict[str, Any]:
     solution: Any
     if horizon is not None:
-        criterion, solution = (
-            "finite horizon",
-            finite_horizon.solve_finite_horizon(mdp, horizon, discount=discount),
-        )
+        criterion, solution = ("finite horizon", finite_horizon.solve_finite_horizon(mdp, horizon, discount=discount))
     elif discount is not None:
         criterion, solution = "discounted", solvers.solve_discounted(mdp, discount, **options)
     else:
         criterion, solution = "average reward", solvers.solve_average(mdp, **options)
     states, actions = (
-        list(map(int, names)) if inputs.all_integers(names) else list(names)
-        for names in (mdp.states, mdp.actions)
+        list(map(int, names)) if inputs.all_integers(names) else list(names) for names in (mdp.states, mdp.actions)
     )
-    policy, worth = (
-        np.array(actions, object)[np.asarray(solution.policy)],
-        np.asarray(evaluation.worth(solution)),
-    )
-    answer: dict[str, Any] = {
-        "criterion": criterion,
-        "discount": discount,
-        "horizon": horizon,
-        "states": states,
-    }
+    policy, worth = (np.array(actions, object)[np.asarray(solution.policy)], np.asarray(evaluation.worth(solution)))
+    answer: dict[str, Any] = {"criterion": criterion, "discount": discount, "horizon": horizon, "states": states}
     answer["policy"] = (policy if horizon is None else policy[0]).tolist()
     if criterion == "average reward":
         answer |= {"gain": worth.tolist(), "bias": np.asarray(solution.bias).tolist()}
     else:
-        answer |= {"values": worth.tolist()} | (
-            {} if horizon is None else {"policy_by_step": policy.tolist()}
-        )
+        answer |= {"values": worth.tolist()} | ({} if horizon is None else {"policy_by_step": policy.tolist()})
     answer |= {"from_start": float(mdp.initial @ worth), "error_bound": float(solution.error_bound)}
     measures = _hardness(mdp, discount, horizon, solution) if with_hardness else {}
-    return (
-        answer
-        | measures
-        | {"converged": bool(solution.converged) and not np.isnan(list(measures.values())).any()}
-    )
+    return answer | measures | {"converged": bool(solution.converged) and not np.isnan(list(measures.values())).any()}
 
 
 def _hardness(mdp: MDP, discount: Any, horizon: Any, solution: Any) -> dict[str, Any]:
@@ -119,12 +101,9 @@ def _print(answer: dict[str, Any]) -> None:
     columns = [[round(value, places) for value in answer[name]] for name in names]
     rows = zip(map(str, answer["states"]), *columns, map(str, answer["policy"]), strict=True)
     action = "action" if answer["horizon"] is None else "first action"
-    output.print_table(
-        ["state", *(name.replace("values", "value") for name in names), action], rows, digits=10
-    )
-    print(
-        f"\n{answer['criterion']}, from the start: {output.number(round(answer['from_start'], places), 10)} (error at most {bound:.1e})"
-    )
+    output.print_table(["state", *(name.replace("values", "value") for name in names), action], rows, digits=10)
+    from_start = output.number(round(answer["from_start"], places), 10)
+    print(f"\n{answer['criterion']}, from the start: {from_start} (error at most {bound:.1e})")
     if "diameter" in answer:
         print(f"communicating: {'yes' if answer['communicating'] else 'no'}")
         for name in "diameter", "bias_span", "least_action_gap":

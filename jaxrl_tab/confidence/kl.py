@@ -78,6 +78,4 @@ def _tilt(rows: Rows, radius: Array, values: Array) -> Rows:
     # Mass leaves the observed outcomes only if x stopped at its lower end.
     scale = 1 / jnp.maximum(arrays.fold(jnp.add, mass), tiny)
     scale = jnp.where(x < least * 1.001, jnp.minimum(observed_share, scale), scale)
-    return dataclasses.replace(
-        rows, mass=jnp.where((flat & (headroom == 0)) | (radius == 0), p, mass * scale)
-    )
+    return dataclasses.replace(rows, mass=jnp.where((flat & (headroom == 0)) | (radius == 0), p, mass * scale))

@@ -43,9 +43,7 @@ def kl_ucrl(n: Array, time: Any, n_states: int, n_actions: int, delta: Any) -> t
 def ucrl3_reward(variance: Array, n: Array, n_states: int, n_actions: int, delta: Any) -> Array:
     """UCRL3's reward radius: the smaller of an empirical Bernstein and a Hoeffding bound."""
     level, log_term = _ucrl3_levels(n, n_states, n_actions, delta)
-    return jnp.minimum(
-        jnp.sqrt(2 * variance * log_term / n) + 7 * log_term / (3 * n), _time_uniform(n, level)
-    )
+    return jnp.minimum(jnp.sqrt(2 * variance * log_term / n) + 7 * log_term / (3 * n), _time_uniform(n, level))
 
 
 def ucrl3_interval(p_hat: Array, n: Array, n_states: int, n_actions: int, delta: Any) -> tuple[Array, Array]:

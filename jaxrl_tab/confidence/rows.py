@@ -82,6 +82,4 @@ def check_estimate(p_hat: Any, radius_name: str, radius: Any) -> None:
         bad = ~((abs(sums - 1) < 2e-3) | (sums == 0))
         if bad.any():
             place = tuple(int(i) for i in np.argwhere(bad)[0])
-            raise ValueError(
-                f"p_hat{list(place) or ''} sums to {sums[place]:.6g}; expected 1, or 0 if unvisited"
-            )
+            raise ValueError(f"p_hat{list(place) or ''} sums to {sums[place]:.6g}; expected 1, or 0 if unvisited")

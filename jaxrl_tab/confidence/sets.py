@@ -78,8 +78,8 @@ def adaptive_box(
         rank = arrays.argsort(arrays.argsort(-gains))[:, None]
 
         def on(support: Array) -> Array:
-            parts = (dataclasses.replace(rows, mass=rows.mass * support) for rows in (floor, room))
-            return _fill(*parts, gains)[1].ravel()  # type: ignore[call-arg]
+            low, extra = (dataclasses.replace(rows, mass=rows.mass * support) for rows in (floor, room))
+            return _fill(low, extra, gains)[1].ravel()
 
         # F(Z) rises and F(other states) falls as Z grows, so the stopping size is found by bisection.
         def halve(_: Any, sizes: tuple[Array, Array]) -> tuple[Array, Array]:
@@ -143,11 +143,7 @@ def _skim(rows: Rows, values: Array, amount: Array, *, removed: bool = False) ->
         before, shares, value = carry
         mass = arrays.take(rows.mass, state)
         part = share(mass, before)
-        return (
-            before + mass,
-            arrays.put(shares, (state,), part),
-            value + part * arrays.take(values, state),
-        ), None
+        return (before + mass, arrays.put(shares, (state,), part), value + part * arrays.take(values, state)), None
 
     zeros, unroll = jnp.zeros_like(amount), len(order) <= 16 or 4
     return lax.scan(visit, (zeros, jnp.zeros_like(rows.mass), zeros), order, unroll=unroll)[0][1:]

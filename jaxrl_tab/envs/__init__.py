@@ -5,15 +5,7 @@ from collections.abc import Callable
 from jaxrl_tab.envs.chains import lower_bound, riverswim, riverswim_srl, riverswim_strehl, sixarms
 from jaxrl_tab.envs.grids import deepsea, four_room, navigation, two_room
 from jaxrl_tab.envs.random_models import dirichlet, garnet
-from jaxrl_tab.envs.textbook import (
-    communicating_car,
-    forest,
-    inventory,
-    puterman,
-    racing_car,
-    rl_vs_bandit,
-    two_state,
-)
+from jaxrl_tab.envs.textbook import communicating_car, forest, inventory, puterman, racing_car, rl_vs_bandit, two_state
 from jaxrl_tab.mdp import MDP
 
 __all__ = [

@@ -46,10 +46,7 @@ def sixarms() -> MDP:
 
 def lower_bound(n_states: int = 10, n_actions: int = 10, diameter: float = 20.0, steps: int = 2000) -> MDP:
     """The hard MDP of Jaksch, Ortner and Auer for a run of `steps`; its true diameter is at most `diameter`."""
-    n_states, n_actions = (
-        checks.count("n_states", n_states, 2, MAX_STATES),
-        checks.count("n_actions", n_actions, 3),
-    )
+    n_states, n_actions = (checks.count("n_states", n_states, 2, MAX_STATES), checks.count("n_actions", n_actions, 3))
     checks.table("the model", n_states, n_actions, 2)
     if n_states % 2:
         raise ValueError(f"n_states must be even, not {n_states}")

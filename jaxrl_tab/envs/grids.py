@@ -29,9 +29,7 @@ def two_room(goal_reward: float = 1.0, reward_noise: str = "none") -> MDP:
 def deepsea(size: int = 10, seed: int = 0) -> MDP:
     """bsuite's DeepSea, for a horizon of `size`: only going right at every step finds the treasure."""
     size = checks.count("size", size, 1, 2000)
-    coins = np.random.default_rng(checks.count("seed", seed, 0, checks.MAX_SEED)).integers(
-        2, size=size * size
-    )
+    coins = np.random.default_rng(checks.count("seed", seed, 0, checks.MAX_SEED)).integers(2, size=size * size)
     row, column = np.divmod(np.arange(size * size)[:, None], size)
     right = coins[:, None] == np.arange(2)
     next_states = np.where(row < size - 1, (row + 1) * size + np.clip(column + 2 * right - 1, 0, size - 1), 0)
@@ -65,11 +63,7 @@ def _rooms(free: np.ndarray, goal_reward: float, reward_noise: str) -> MDP:
     next_states = np.stack([neighbours, neighbours[:, [2, 2, 0, 0]], neighbours[:, [3, 3, 1, 1]], own], -1)
     rewards = np.zeros((len(neighbours), 1, 1))
     next_states[-1], rewards[-1] = 0, goal_reward
-    options: dict[str, Any] = {
-        "state_names": _cell_names(free),
-        "action_names": _MOVES,
-        "reward_noise": reward_noise,
-    }
+    options: dict[str, Any] = {"state_names": _cell_names(free), "action_names": _MOVES, "reward_noise": reward_noise}
     return from_tables(next_states, [0.7, 0.1, 0.1, 0.1], rewards, **options)
 
 

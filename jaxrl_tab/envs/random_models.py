@@ -99,6 +99,4 @@ def _distinct_states(key: Array, n_states: int, n_actions: int, size: int) -> Ar
         state = jax.random.randint(jax.random.fold_in(key, k), (n_states, n_actions), 0, top + 1, jnp.int32)
         return chosen.at[k].set(jnp.where((chosen == state).any(0), top, state))
 
-    return jnp.moveaxis(
-        lax.fori_loop(0, size, draw, jnp.full((size, n_states, n_actions), -1, jnp.int32)), 0, -1
-    )
+    return jnp.moveaxis(lax.fori_loop(0, size, draw, jnp.full((size, n_states, n_actions), -1, jnp.int32)), 0, -1)

@@ -56,9 +56,7 @@ def two_state() -> MDP:
 def rl_vs_bandit() -> MDP:
     """One choice between two absorbing states, in which a contextual bandit sees no regret either way."""
     next_states, rewards = np.array([[1, 2], [1, 1], [2, 2]]), np.array([0, 1, 0])
-    return from_tables(
-        next_states[..., None], 1.0, rewards[:, None, None], state_names=("start", "good", "bad")
-    )
+    return from_tables(next_states[..., None], 1.0, rewards[:, None, None], state_names=("start", "good", "bad"))
 
 
 def _car(next_states: list, rewards: list, hottest: str) -> MDP:

@@ -42,9 +42,7 @@ class Environment:
         found = []
         for family, model in models.items():
             if isinstance(model, MDP) and model.probabilities.ndim == 4:
-                found += [
-                    cls(f"{family}[{i}]", family, member, horizon) for i, member in enumerate(unstack(model))
-                ]
+                found += [cls(f"{family}[{i}]", family, member, horizon) for i, member in enumerate(unstack(model))]
             else:
                 require_single(model)
                 found.append(cls(family, family, model.on_host(), horizon))
@@ -57,16 +55,12 @@ class Environment:
     def reference(self) -> Reference:
         reference = in_float64_on_host(Reference.of, require_single(self.mdp), self.horizon)
         if not reference.converged:
-            raise ValueError(
-                f"{self.label}: the optimum did not converge in float64, so regret cannot be measured"
-            )
+            raise ValueError(f"{self.label}: the optimum did not converge in float64, so regret cannot be measured")
         return reference
 
     @functools.cached_property
     def world(self) -> sampling.World:
-        return jax.tree.map(
-            np.asarray, sampling.build_world(sampling.in_unit_range(require_single(self.mdp)))
-        )
+        return jax.tree.map(np.asarray, sampling.build_world(sampling.in_unit_range(require_single(self.mdp))))
 
     @functools.cached_property
     def digest(self) -> str:
@@ -105,14 +99,7 @@ class Cell:
             # A user's agent is known by what it computes, which covers its helpers and its globals.
             programs[self.shape] = _digest(jax.jit(_whole_run).lower(self.setup, jax.random.key(0)).as_text())
         parameters = jax.tree.leaves(self.setup.agent), self.agent.tree_flatten()[1], kind.__qualname__
-        options = (
-            self.schedule,
-            self.epsilon,
-            self.details,
-            programs.get(self.shape),
-            provenance(),
-            _source_digest(),
-        )
+        options = (self.schedule, self.epsilon, self.details, programs.get(self.shape), provenance(), _source_digest())
         return _digest(self.environment.digest, *parameters[0], parameters[1:], options)
 
 

@@ -67,9 +67,7 @@ def describe(
 
 def _absorbing(environment: Environment) -> str:
     """The names of the first few absorbing states of a model that does not communicate, as JSON."""
-    ends = (
-        [] if environment.reference.communicating else np.flatnonzero(absorbing_states(environment.mdp))[:6]
-    )
+    ends: Any = [] if environment.reference.communicating else np.flatnonzero(absorbing_states(environment.mdp))[:6]
     return json.dumps([environment.mdp.states[state] for state in ends])
 
 
@@ -83,11 +81,9 @@ def _table_axes(models: list[Any], horizon: int | None) -> dict[str, Any]:
     return axes
 
 
-def _add_parameters(
-    coords: dict[str, Any], axis: str, keys: list[str], settings: Sequence[Mapping[str, Any]]
-) -> None:
+def _add_parameters(coords: dict[str, Any], axis: str, keys: list[str], settings: Sequence[Mapping[str, Any]]) -> None:
     for key in dict.fromkeys(keys):
-        values = [setting.get(key) for setting in settings]
+        values: list[Any] = [setting.get(key) for setting in settings]
         if any(isinstance(value, str | bool) or np.ndim(value) for value in values):
             column: list[Any] = ["" if value is None else str(value) for value in values]
         else:

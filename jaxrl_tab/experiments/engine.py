@@ -61,8 +61,7 @@ class Layout:
             # Every run plans and walks at once, so each needs room for its lanes and for dense tables.
             pace = Pace.for_table(outcomes)
             run_bytes += (
-                16 * pace.lanes * (outcomes + 4 * pace.chunk)
-                + 48 * setup.task.allowed.size * setup.task.n_states
+                16 * pace.lanes * (outcomes + 4 * pace.chunk) + 48 * setup.task.allowed.size * setup.task.n_states
             )
             most, memory = 1024, (device.memory_stats() or {}).get("bytes_limit", 2**33) // 2
         return cls(2 ** int(math.log2(max(1, min(most, memory // run_bytes)))), window)
@@ -87,14 +86,11 @@ class Engine:
         by_threads = len(self._devices) == 1 and self._devices[0].platform == "cpu"
         workers = _cores() if by_threads else 1
         blocks = self._blocks(runs, workers)
-        x64, on_cpu = jax.config.jax_enable_x64, compiling.on_cpu()
+        x64, on_cpu = jnp.result_type(float) == np.float64, compiling.on_cpu()
 
         def work() -> None:
             # JAX's settings belong to a thread.
-            with (
-                jax.enable_x64(x64),
-                contextlib.nullcontext() if on_cpu else compiling.accelerator_settings(),
-            ):
+            with jax.enable_x64(x64), contextlib.nullcontext() if on_cpu else compiling.accelerator_settings():
                 while not self._stopping.is_set():
                     with self._lock:
                         block = next(blocks, None)
@@ -164,8 +160,7 @@ class Engine:
             learned = np.asarray(conclude(setups, runs))
             visits = snapshots.visits[:, -1]
             details = [
-                _details(cell, learned[rows], visits[rows])
-                for cell, rows in zip(cells, _slices(sizes), strict=True)
+                _details(cell, learned[rows], visits[rows]) for cell, rows in zip(cells, _slices(sizes), strict=True)
             ]
             columns |= {name: np.concatenate([part[name] for part in details]) for name in details[0]}
         with self._lock:
@@ -188,12 +183,10 @@ class _Series:
         runs, slots = np.nonzero(snapshots.time[rows] == stops[window])
         runs += rows.start
         reached = jax.tree.map(lambda leaf: leaf[runs, slots], snapshots)
-        values = {
+        values: dict[str, Any] = {
             name: report.astype(np.float64) for name, report in reached.reports.items() if report.ndim == 1
         }
-        values["regret"], values["pseudo_regret"] = cell.environment.reference.regrets(
-            reached.counts, reached.visits
-        )
+        values["regret"], values["pseudo_regret"] = cell.environment.reference.regrets(reached.counts, reached.visits)
         values["phases"] = reached.phases
         if cell.epsilon is not None:
             values["bad_episodes"] = reached.bad_episodes
@@ -201,17 +194,14 @@ class _Series:
             if name not in self.columns:
                 self.columns[name] = np.zeros(self.shape, column.dtype)
             self.columns[name][runs, window[slots]] = column
-        self.columns["planner_failures"] = snapshots.planner_failures[:, -1]
+        self.columns["planner_failures"] = np.asarray(snapshots.planner_failures[:, -1])
         np.maximum.at(self.recorded, runs, window[slots] + 1)
 
 
 def _details(cell: Cell, learned: np.ndarray, visits: np.ndarray) -> dict[str, np.ndarray]:
     """The final policies and visits of some runs, with each policy's exact suboptimality."""
     mdp, horizon = cell.environment.mdp, cell.schedule.horizon
-    losses = [
-        float(in_float64_on_host(evaluation.suboptimality, mdp, policy, horizon=horizon))
-        for policy in learned
-    ]
+    losses = [float(in_float64_on_host(evaluation.suboptimality, mdp, policy, horizon=horizon)) for policy in learned]
     if horizon is not None:
         visits = visits.sum(1, dtype=np.int32)
         if policies.is_stationary(learned[0]):
@@ -232,9 +222,7 @@ def _programs(devices: tuple[Any, ...]) -> tuple[Any, Any, Any]:
             split = PartitionSpec("runs")
             mesh = Mesh(np.array(devices), ("runs",))
             batched = jax.shard_map(batched, mesh=mesh, in_specs=split, out_specs=split, check_vma=False)
-        return jax.jit(
-            batched, compiler_options=_CPU_OPTIONS if devices[0].platform == "cpu" else None, **options
-        )
+        return jax.jit(batched, compiler_options=_CPU_OPTIONS if devices[0].platform == "cpu" else None, **options)
 
     def start(setup: Any, words: Any) -> Any:
         return compiling.as_one_kernel(

@@ -53,10 +53,7 @@ def _gather(message: bytes) -> list[bytes]:
     """Every host's bytes. As bytes, float64 crosses unchanged whatever the precision."""
 
     def from_all(data: bytes, size: int) -> list[bytes]:
-        return [
-            row.tobytes()
-            for row in multihost_utils.process_allgather(np.frombuffer(data.ljust(size), np.uint8))
-        ]
+        return [row.tobytes() for row in multihost_utils.process_allgather(np.frombuffer(data.ljust(size), np.uint8))]
 
     sizes = [int.from_bytes(size) for size in from_all(len(message).to_bytes(8), 8)]
     piece = min(max(sizes), _PIECE_BYTES)

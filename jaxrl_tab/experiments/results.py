@@ -16,11 +16,7 @@ from jaxrl_tab.simulation import accounting
 FORMAT = "jaxrl_tab results"
 FORMAT_VERSION = 1
 RUN = ("env", "agent", "seed")
-_TABLES = {
-    "visits": ("state", "action"),
-    "policy": ("h", "state"),
-    "action_probabilities": ("h", "state", "action"),
-}
+_TABLES = {"visits": ("state", "action"), "policy": ("h", "state"), "action_probabilities": ("h", "state", "action")}
 
 
 def to_dataset(tally: Tally, coords: Mapping[str, Any], attrs: Mapping[str, Any]) -> xr.Dataset:
@@ -41,9 +37,7 @@ def rows_of(data: xr.Dataset) -> tuple[np.ndarray, np.ndarray, dict[str, np.ndar
     """The digest, the seed and the columns of each run that a dataset holds."""
     done = _done(data)
     envs, agents, seeds = np.nonzero(done)
-    columns = {
-        str(name): variable.values[done] for name, variable in data.data_vars.items() if name != "done"
-    }
+    columns = {str(name): variable.values[done] for name, variable in data.data_vars.items() if name != "done"}
     return data["digest"].values.astype("S")[envs, agents], data["seed"].values[seeds], columns
 
 
@@ -57,17 +51,14 @@ def concerns(data: xr.Dataset) -> list[str]:
     data, messages = with_all_axes(data), []
     for family in dict.fromkeys(data["family"].values.tolist()):
         members = data.isel(env=data["family"].values == family)
-        absorbing = next(filter(None, map(json.loads, members["absorbing_states"].values)), [])
-        found = accounting.concerns(
-            0, bool(members["communicating"].all()), absorbing, data.attrs.get("horizon")
-        )
+        absorbing: list[str] = next(filter(None, map(json.loads, members["absorbing_states"].values)), [])
+        found = accounting.concerns(0, bool(members["communicating"].all()), absorbing, data.attrs.get("horizon"))
         messages += [f"{family}: {message}" for message in found]
         if "planner_failures" in members:
             failures = members["planner_failures"].values.clip(0).sum((0, 2))
             for agent, count in zip(data["agent"].values, failures.tolist(), strict=True):
                 messages += [
-                    f"{agent} on {family}: {message}"
-                    for message in accounting.concerns(count, True, [], None)
+                    f"{agent} on {family}: {message}" for message in accounting.concerns(count, True, [], None)
                 ]
     return messages
 
@@ -80,17 +71,13 @@ def with_all_axes(data: xr.Dataset) -> xr.Dataset:
         if axis not in data.dims:
             data = data.expand_dims(axis)
     scalars = [name for name in ("family", "communicating", "absorbing_states") if not data[name].dims]
-    return data.assign_coords({name: ("env", data[name].values[None]) for name in scalars}).transpose(
-        *RUN, ...
-    )
+    return data.assign_coords({name: ("env", data[name].values[None]) for name in scalars}).transpose(*RUN, ...)
 
 
 def save_results(data: xr.Dataset, path: str | os.PathLike) -> None:
     """Write a result atomically."""
     # A shard is mostly padding, which compresses to nothing.
-    encoding = (
-        {name: {"zlib": True, "complevel": 1} for name in data.data_vars} if "shard" in data.attrs else None
-    )
+    encoding = {name: {"zlib": True, "complevel": 1} for name in data.data_vars} if "shard" in data.attrs else None
     with files.replacing(Path(path)) as temporary:
         # Through memory, since HDF5 does not survive a full disk cleanly.
         temporary.write_bytes(data.to_netcdf(engine="h5netcdf", encoding=encoding))
@@ -147,7 +134,7 @@ def merge(shards: Sequence[str | os.PathLike | xr.Dataset]) -> xr.Dataset:
         tally.add(np.flatnonzero(_done(part)), rows_of(part)[2])
     if missing := [f"{index}/{expected}" for index in range(expected) if index not in seen]:
         raise ValueError(f"missing shards: {', '.join(missing[:20])}{', ...' if len(missing) > 20 else ''}")
-    return to_dataset(tally, frame.coords, attrs)
+    return to_dataset(tally, {str(name): c.variable for name, c in frame.coords.items()}, attrs)
 
 
 def _done(data: xr.Dataset) -> np.ndarray:

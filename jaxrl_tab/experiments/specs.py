@@ -72,17 +72,11 @@ def build_environment(text: str, folder: Path = Path()) -> MDP:
     if Path(name).suffix.lower() in formats.SUFFIXES:
         path = folder / Path(name).expanduser()
         if "reward_range" in parameters:
-            parameters["reward_range"] = [
-                parse_value(end) for end in str(parameters["reward_range"]).split(",")
-            ]
+            parameters["reward_range"] = [parse_value(end) for end in str(parameters["reward_range"]).split(",")]
         models, is_family = [formats.load(path, **parameters)], False
     else:
         initial, is_family = parameters.pop("initial", None), parameters.get("count") is not None
-        models = (
-            [_from_gymnasium(name[4:], parameters)]
-            if name.startswith("gym:")
-            else _built_in(name, parameters)
-        )
+        models = [_from_gymnasium(name[4:], parameters)] if name.startswith("gym:") else _built_in(name, parameters)
         models = models if initial is None else [model.starting_at(initial) for model in models]
     models = [restart(model) for model in models] if restarts else models
     return stack(models) if is_family else models[0]
@@ -92,7 +86,7 @@ def build_agent(text: str, folder: Path = Path()) -> agents.Agent:
     """The agent that a string names: a built-in one, or `module:Class`, which may also lie in `folder`."""
     name, parameters = Spec.parse(text)
     if re.fullmatch(r"[\w.]+:[A-Za-z_]\w*", name) and name.split(":")[0] not in agents.CATALOGUE:
-        kind = _import_agent(*name.split(":"), folder)
+        kind = _import_agent(name, folder)
     else:
         kind = agents.CATALOGUE[_listed("agent", name, agents.CATALOGUE, "module:Class")]
     _check_parameters(name, parameters, agent_parameters(kind))
@@ -152,7 +146,8 @@ def _from_gymnasium(name: str, parameters: dict[str, Any]) -> MDP:
     return gym.from_gymnasium(env)
 
 
-def _import_agent(module_name: str, class_name: str, folder: Path) -> Any:
+def _import_agent(name: str, folder: Path) -> Any:
+    module_name, class_name = name.split(":")
     sys.path.append(str(folder.resolve()))
     try:
         module = importlib.import_module(module_name)
@@ -161,9 +156,7 @@ def _import_agent(module_name: str, class_name: str, folder: Path) -> Any:
     finally:
         sys.path.remove(str(folder.resolve()))
     found = {
-        name: kind
-        for name, kind in vars(module).items()
-        if isinstance(kind, type) and issubclass(kind, agents.Agent)
+        name: kind for name, kind in vars(module).items() if isinstance(kind, type) and issubclass(kind, agents.Agent)
     }
     checks.choice(f"agent in {module_name}", class_name, found)
     return found[class_name]

@@ -44,11 +44,7 @@ def summary(data: xr.Dataset, variable: str = "regret", level: float = 0.95) -> 
     for family, agent, values in series(data, variable):
         final = values[..., -1]
         quantiles = dict(
-            zip(
-                ("q05", "q25", "median", "q75", "q95"),
-                np.quantile(final, (0.05, 0.25, 0.5, 0.75, 0.95)),
-                strict=True,
-            )
+            zip(("q05", "q25", "median", "q75", "q95"), np.quantile(final, (0.05, 0.25, 0.5, 0.75, 0.95)), strict=True)
         )
         sizes = {"env": family, "agent": agent, "models": final.shape[0], "seeds": final.shape[1]}
         rows.append(sizes | _estimate("mean", final, level) | quantiles)
@@ -90,9 +86,7 @@ def exponents(
     low, high = (times[-1] / 10, times[-1]) if window is None else window
     inside = (times >= low) & (times <= high)
     if inside.sum() < 2 and window is not None:
-        raise ValueError(
-            f"the window from {low:g} to {high:g} holds {inside.sum()} checkpoints; a fit needs two"
-        )
+        raise ValueError(f"the window from {low:g} to {high:g} holds {inside.sum()} checkpoints; a fit needs two")
     logs = np.log(times[inside]) - np.log(times[inside]).mean()
     rows = []
     for family, agent, values in series(data, variable):

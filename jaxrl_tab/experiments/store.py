@@ -39,9 +39,7 @@ class Store:
         try:
             lock.acquire()
         except filelock.Timeout:
-            raise OSError(
-                f"another process is writing {self.out}; wait for it, or choose another output"
-            ) from None
+            raise OSError(f"another process is writing {self.out}; wait for it, or choose another output") from None
         try:
             yield
         finally:
@@ -58,15 +56,10 @@ class Store:
                 kept = False
             if not (kept or overwrite):
                 advice = "choose another output, or overwrite it (--overwrite)"
-                raise FileExistsError(
-                    f"{self.out} exists, and holds something that this sweep would lose; {advice}"
-                )
+                raise FileExistsError(f"{self.out} exists, and holds something that this sweep would lose; {advice}")
         for path in self._parts():
             # Parts appear whole or not at all, but a disk can still damage one. Its runs are played again.
-            with (
-                contextlib.suppress(zipfile.BadZipFile, EOFError, ValueError, KeyError),
-                np.load(path) as stored,
-            ):
+            with contextlib.suppress(zipfile.BadZipFile, EOFError, ValueError, KeyError), np.load(path) as stored:
                 part = dict(stored)
                 self._take(part.pop(":digests"), part.pop(":seeds"), part, wanted)
 
@@ -80,10 +73,9 @@ class Store:
         if self._unsaved:
             runs, self._unsaved = np.concatenate(self._unsaved), []
             cells, seeds = np.divmod(runs, len(self.seeds))
-            part: dict[str, Any] = {
-                ":digests": self.digests[cells],
-                ":seeds": self.seeds[seeds],
-            } | self.tally.rows(runs)
+            part: dict[str, Any] = {":digests": self.digests[cells], ":seeds": self.seeds[seeds]} | self.tally.rows(
+                runs
+            )
             self.folder.mkdir(exist_ok=True)
             with files.replacing(self.folder / f"{uuid.uuid4().hex}.npz") as temporary:
                 np.savez(temporary, **part)
@@ -98,24 +90,19 @@ class Store:
     def _parts(self) -> list[Path]:
         return list(self.folder.glob("[!.]*.npz"))
 
-    def _take(
-        self, digests: np.ndarray, seeds: np.ndarray, columns: dict[str, np.ndarray], wanted: np.ndarray
-    ) -> bool:
+    def _take(self, digests: np.ndarray, seeds: np.ndarray, columns: dict[str, np.ndarray], wanted: np.ndarray) -> bool:
         """Copy the rows that belong to this sweep. Say whether all of them do."""
         order = np.argsort(self.seeds)
         places = order[np.searchsorted(self.seeds, seeds, sorter=order).clip(max=len(order) - 1)]
         taken = np.zeros(len(seeds), bool)
         by_digest = np.argsort(digests, kind="stable")
-        bounds = (np.searchsorted(digests[by_digest], self.digests, side) for side in ("left", "right"))  # type: ignore[call-overload]
+        bounds = (np.searchsorted(digests[by_digest], self.digests, side) for side in ("left", "right"))
         for cell, (low, high) in enumerate(zip(*bounds, strict=True)):
             if low < high:
                 rows = by_digest[low:high]
-                rows = rows[
-                    (self.seeds[places[rows]] == seeds[rows]) & wanted[cell * len(self.seeds) + places[rows]]
-                ]
+                rows = rows[(self.seeds[places[rows]] == seeds[rows]) & wanted[cell * len(self.seeds) + places[rows]]]
                 self.tally.add(
-                    cell * len(self.seeds) + places[rows],
-                    {name: column[rows] for name, column in columns.items()},
+                    cell * len(self.seeds) + places[rows], {name: column[rows] for name, column in columns.items()}
                 )
                 taken[rows] = True
         return bool(taken.all())

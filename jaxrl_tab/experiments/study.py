@@ -18,18 +18,7 @@ from jaxrl_tab.simulation.schedule import Schedule
 
 MAX_GRID = 10_000
 _MAX_FILE_BYTES = 2**22
-_KEYS = (
-    "envs",
-    "agents",
-    "seeds",
-    "steps",
-    "horizon",
-    "episodes",
-    "checkpoints",
-    "epsilon",
-    "details",
-    "precision",
-)
+_KEYS = ("envs", "agents", "seeds", "steps", "horizon", "episodes", "checkpoints", "epsilon", "details", "precision")
 
 
 class Study:
@@ -50,9 +39,7 @@ class Study:
         given = {key: _read(key, value) for key, value in description.items()}
         self._sweep = Sweep(
             agents={text: _named(specs.build_agent, text, Path(folder)) for text in agents},
-            schedule=Schedule.of(
-                *(given.get(key) for key in ("steps", "horizon", "episodes", "checkpoints"))
-            ),
+            schedule=Schedule.of(*(given.get(key) for key in ("steps", "horizon", "episodes", "checkpoints"))),
             envs={text: _named(specs.build_environment, text, Path(folder)) for text in envs},
             seeds=given["seeds"],
             epsilon=given.get("epsilon"),
@@ -98,9 +85,7 @@ def _plain(node: Any, depth: int = 0, budget: Any = None) -> Any:
     if node.id == "sequence":
         return [_plain(item, depth + 1, budget) for item in node.value]
     checks.distinct("key", [str(key.value).lower() if key.id == "scalar" else "?" for key, _ in node.value])
-    return {
-        str(_plain(key, depth + 1, budget)): _plain(value, depth + 1, budget) for key, value in node.value
-    }
+    return {str(_plain(key, depth + 1, budget)): _plain(value, depth + 1, budget) for key, value in node.value}
 
 
 def _read(key: str, value: Any) -> Any:
@@ -119,20 +104,13 @@ def _expand(key: str, entries: Any) -> list[str]:
             texts.append(entry)
             continue
         if not (isinstance(entry, Mapping) and isinstance(entry.get("name"), str)):
-            raise ValueError(
-                f"each of {key} must be a string, or a mapping with a name, not {str(entry)[:80]}"
-            )
+            raise ValueError(f"each of {key} must be a string, or a mapping with a name, not {str(entry)[:80]}")
         lists = list | tuple | range | np.ndarray
         axes = {
-            name: values if isinstance(values, lists) else [values]
-            for name, values in entry.items()
-            if name != "name"
+            name: values if isinstance(values, lists) else [values] for name, values in entry.items() if name != "name"
         }
         checks.count(
-            f"the size of the grid for {entry['name']}",
-            math.prod(map(len, axes.values())),
-            1,
-            MAX_GRID - len(texts),
+            f"the size of the grid for {entry['name']}", math.prod(map(len, axes.values())), 1, MAX_GRID - len(texts)
         )
         for point in itertools.product(*axes.values()):
             settings = ",".join(f"{name}={value}" for name, value in zip(axes, point, strict=True))

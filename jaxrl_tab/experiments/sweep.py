@@ -68,9 +68,7 @@ def sweep(
         progress: Whether to show a progress bar; by default in terminals and notebooks.
     """
     schedule = Schedule.of(steps, horizon, episodes, checkpoints)
-    return Sweep(envs, agents, seeds, schedule, epsilon, details, precision).run(
-        out, overwrite, shard, progress
-    )
+    return Sweep(envs, agents, seeds, schedule, epsilon, details, precision).run(out, overwrite, shard, progress)
 
 
 @dataclasses.dataclass
@@ -95,10 +93,7 @@ class Sweep:
         checks.choice("precision", self.precision, ("float32", "float64"))
         if not isinstance(self.details, bool):
             raise ValueError(f"details must be true or false, not {self.details!r}")
-        self.seeds, self.environments = (
-            _seeds(self.seeds),
-            Environment.all_of(self.envs, self.schedule.horizon),
-        )
+        self.seeds, self.environments = (_seeds(self.seeds), Environment.all_of(self.envs, self.schedule.horizon))
         sizes = len(self.environments), len(self.agents), len(self.seeds)
         self.n_runs = checks.count(
             "the number of runs (models x agents x seeds)", int(np.prod(sizes)), high=checks.MAX_RUNS
@@ -201,7 +196,9 @@ def _progress_bar(n_runs: int, steps: int, wanted: bool | None) -> Iterator[Call
     from rich import console, progress
 
     screen = console.Console(stderr=True)
-    if not (n_runs and ((screen.is_terminal or screen.is_jupyter) if wanted is None else wanted)):
+    if screen.is_jupyter:  # Drawn as in a terminal, the bar needs no widgets.
+        screen = console.Console(force_jupyter=False, force_terminal=True)
+    if not (n_runs and (screen.is_terminal if wanted is None else wanted)):
         yield lambda _: None
         return
     with progress.Progress(

@@ -1,6 +1,7 @@
 """A sweep's results as they come in: one row for each run."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
@@ -29,7 +30,7 @@ class Tally:
             axes = range(rows.ndim)
             extent = [np.flatnonzero(present.any(tuple(set(axes) - {axis})))[-1] + 1 for axis in axes[1:]]
             extent = list(rows.shape[1:]) if rows.dtype.kind == "f" and rows.ndim == 2 else extent
-            corner = tuple(map(slice, extent))
+            corner: Any = tuple(map(slice, extent))
             self._column(name, rows.dtype, extent)[(runs, *corner)] = rows[(slice(None), *corner)]
         self.done[runs] = True
 

@@ -26,9 +26,7 @@ _TEXTS = ("reward_noise", "state_names", "action_names")
 
 
 def write(mdp: MDP, path: Path) -> None:
-    header = {"format": FORMAT, "format_version": FORMAT_VERSION} | {
-        name: getattr(mdp, name) for name in _TEXTS
-    }
+    header = {"format": FORMAT, "format_version": FORMAT_VERSION} | {name: getattr(mdp, name) for name in _TEXTS}
     tables: dict[str, Any] = {name: getattr(mdp, name) for name in _ARRAYS if getattr(mdp, name) is not None}
     with path.open("wb") as file:
         np.savez_compressed(file, header=np.frombuffer(json.dumps(header).encode(), np.uint8), **tables)

@@ -66,11 +66,7 @@ def _names(cells: np.ndarray) -> Any:
     import pandas as pd
 
     codes, distinct = pd.factorize(cells if cells.dtype == object else cells.view(np.uint64), size_hint=1024)
-    raw = (
-        distinct.tolist()
-        if cells.dtype == object
-        else [name.decode() for name in distinct.view("S8").tolist()]
-    )
+    raw = distinct.tolist() if cells.dtype == object else [name.decode() for name in distinct.view("S8").tolist()]
     if not all(map(str.isalnum, raw)):
         merged, distinct = pd.factorize(
             np.array([text.from_spreadsheet(name.strip(PADDING)) or None for name in raw], object)
@@ -101,9 +97,7 @@ def _numbers(column: Any) -> Any:
         plain = str(cell).strip(PADDING).replace(",", ".").replace("\u2212", "-")
         numerator, slash, denominator = plain.removesuffix("%").partition("/")
         try:
-            return (
-                float(numerator) / (float(denominator) if slash else 1) / (100 if plain.endswith("%") else 1)
-            )
+            return float(numerator) / (float(denominator) if slash else 1) / (100 if plain.endswith("%") else 1)
         except (ValueError, ZeroDivisionError):
             raise ValueError(
                 f"line {(column == cell).idxmax()}: the {column.name} {str(cell)[:60]!r} is not a number"

@@ -20,9 +20,7 @@ def require_gymnasium() -> Any:
     try:
         import gymnasium
     except ImportError:
-        raise ImportError(
-            "this needs Gymnasium: pip install gymnasium, or install jaxrl_tab's extra [gym]"
-        ) from None
+        raise ImportError("this needs Gymnasium: pip install gymnasium, or install jaxrl_tab's extra [gym]") from None
     return gymnasium
 
 
@@ -44,24 +42,14 @@ def from_gymnasium(env: Any, **options: Any) -> MDP:
         raise TypeError(f"expected a Gymnasium environment, as from gymnasium.make, not {type(env).__name__}")
     name, table = env.spec.id if env.spec else type(env.unwrapped).__name__, getattr(env.unwrapped, "P", None)
     spaces = env.observation_space, env.action_space
-    if table is None or not all(
-        isinstance(space, gymnasium.spaces.Discrete) and space.start == 0 for space in spaces
-    ):
-        raise ValueError(
-            f"{name} is not tabular: it needs Discrete spaces that start at 0, and a table unwrapped.P"
-        )
+    if table is None or not all(isinstance(space, gymnasium.spaces.Discrete) and space.start == 0 for space in spaces):
+        raise ValueError(f"{name} is not tabular: it needs Discrete spaces that start at 0, and a table unwrapped.P")
     if getattr(env.unwrapped, "fickle_passenger", False):
         raise ValueError(f"{name} differs from its table: the fickle passenger is not in it")
-    n_states, n_actions = (int(space.n) for space in spaces)  # type: ignore[attr-defined]
+    n_states, n_actions = (int(space.n) for space in spaces)
     try:
-        rows = [
-            (s, a, *outcome) for s in range(n_states) for a in range(n_actions) for outcome in table[s][a]
-        ]
-        rows = [
-            (s, a, int(to), float(p), float(reward), bool(ends))
-            for s, a, p, to, reward, ends in rows
-            if p != 0
-        ]
+        rows = [(s, a, *outcome) for s in range(n_states) for a in range(n_actions) for outcome in table[s][a]]
+        rows = [(s, a, int(to), float(p), float(reward), bool(ends)) for s, a, p, to, reward, ends in rows if p != 0]
     except (LookupError, TypeError, ValueError) as error:
         raise ValueError(
             f"{name}: P[s][a] must list (probability, next state, reward, terminated): {error!r}"
@@ -69,9 +57,7 @@ def from_gymnasium(env: Any, **options: Any) -> MDP:
     initial = _probe(name, env, rows, n_states)
 
     lively = {s for s, _, to, _, reward, _ in rows if to != s or reward != 0}
-    redirected = [
-        (s, a, TERMINAL if ends and to in lively else to, p, reward) for s, a, to, p, reward, ends in rows
-    ]
+    redirected = [(s, a, TERMINAL if ends and to in lively else to, p, reward) for s, a, to, p, reward, ends in rows]
     extra = [TERMINAL] if any(row[2] == TERMINAL for row in redirected) else []
     redirected += [(state, a, state, 1.0, 0.0) for state in extra for a in range(n_actions)]
     order = {"state_names": [*range(n_states), *extra], "action_names": range(n_actions)}
@@ -97,7 +83,7 @@ def _probe(name: str, original: Any, rows: list[tuple], n_states: int) -> np.nda
     env, generator = copy.deepcopy(original), np.random.default_rng(0)
     env.unwrapped.render_mode = None
     env.reset(seed=0)
-    seen = collections.Counter(("reset", None, (int(env.reset()[0]),)) for _ in range(_PROBE_RESETS))
+    seen: dict[tuple, int] = collections.Counter(("reset", None, (int(env.reset()[0]),)) for _ in range(_PROBE_RESETS))
     initial = getattr(env.unwrapped, "initial_state_distrib", None)
     if initial is None:
         if len(seen) > 1:
@@ -108,7 +94,7 @@ def _probe(name: str, original: Any, rows: list[tuple], n_states: int) -> np.nda
     state, _ = env.reset()
     for action in generator.integers(env.action_space.n, size=_PROBE_STEPS).tolist():
         following, reward, terminated, truncated, _ = env.step(action)
-        seen[int(state), action, (int(following), float(reward), bool(terminated))] += 1  # type: ignore[index]
+        seen[int(state), action, (int(following), float(reward), bool(terminated))] += 1
         state = env.reset()[0] if terminated or truncated else following
 
     chances: dict[tuple, float] = collections.defaultdict(float)
@@ -127,6 +113,7 @@ def _probe(name: str, original: Any, rows: list[tuple], n_states: int) -> np.nda
                 else f"in state {event[0]}, action {event[1]}, (next state, reward, terminated) ="
             )
             raise ValueError(
-                f"{name} differs from its table: {where} {event[2]} came {times} times in {n}, but has probability {p:g}"
+                f"{name} differs from its table: {where} {event[2]} came {times} times in {n}, "
+                f"but has probability {p:g}"
             )
     return initial

@@ -21,9 +21,7 @@ class ModelEnv(gymnasium.Env):
         self._ends = absorbing_states(self.mdp) & ~pays.any((1, 2))
         self._state, self._steps = 0, 0
 
-    def reset(
-        self, *, seed: int | None = None, options: dict[str, Any] | None = None
-    ) -> tuple[int, dict[str, Any]]:
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[int, dict[str, Any]]:
         super().reset(seed=seed)
         self._state, self._steps = int(self.np_random.choice(self.mdp.n_states, p=self.mdp.initial)), 0
         return self._state, self._info()
@@ -33,9 +31,7 @@ class ModelEnv(gymnasium.Env):
             raise ValueError(f"action must be an integer from 0 to {self.mdp.n_actions - 1}, not {action!r}")
         played = self._played(self._state, int(action))
         outcomes = self._outcomes(self._state, played)
-        _, self._state, reward, terminated = outcomes[
-            self.np_random.choice(len(outcomes), p=[o[0] for o in outcomes])
-        ]
+        _, self._state, reward, terminated = outcomes[self.np_random.choice(len(outcomes), p=[o[0] for o in outcomes])]
         self._steps += 1
         return self._state, reward, terminated, self._steps == self.horizon, self._info() | {"action": played}
 
@@ -61,8 +57,6 @@ class ModelEnv(gymnasium.Env):
             share = (mean - low) / (high - low)
             payments = [(1 - share, low), (share, high)] if mdp.reward_noise == "bernoulli" else [(1, mean)]
             outcomes += [
-                (chance * p, following, paid, bool(self._ends[following]))
-                for p, paid in payments
-                if chance * p > 0
+                (chance * p, following, paid, bool(self._ends[following])) for p, paid in payments if chance * p > 0
             ]
         return outcomes

@@ -15,17 +15,7 @@ from jaxrl_tab.mdp import MDP, building, inputs
 _REQUIRED = {
     "state": ("idstatefrom", "statefrom", "fromstate", "state", "currentstate", "from", "source", "s"),
     "action": ("idaction", "action", "a"),
-    "next_state": (
-        "idstateto",
-        "stateto",
-        "tostate",
-        "nextstate",
-        "statenext",
-        "to",
-        "next",
-        "target",
-        "snext",
-    ),
+    "next_state": ("idstateto", "stateto", "tostate", "nextstate", "statenext", "to", "next", "target", "snext"),
     "probability": ("probability", "transitionprobability", "probabilities", "prob", "p"),
     "reward": ("reward", "rewards", "r"),
 }
@@ -49,16 +39,11 @@ def read(path: Path, outcome: Any = None, **options: Any) -> MDP:
         models = list(map(str, rows["model"].unique()))
         if (outcome is None and len(models) > 1) or (outcome is not None and str(outcome) not in models):
             listed = ", ".join(models[:10]) + (", ..." if len(models) > 10 else "")
-            raise ValueError(
-                f"it holds {len(models)} models (idoutcome {listed}); pick one with outcome={models[0]}"
-            )
+            raise ValueError(f"it holds {len(models)} models (idoutcome {listed}); pick one with outcome={models[0]}")
         if outcome is not None:
             rows = rows[rows["model"] == str(outcome)]
             rows = rows.assign(
-                **{
-                    name: rows[name].cat.remove_unused_categories()
-                    for name in ("state", "action", "next_state")
-                }
+                **{name: rows[name].cat.remove_unused_categories() for name in ("state", "action", "next_state")}
             )
     elif outcome is not None:
         raise ValueError("outcome was given, but there is no idoutcome column")
@@ -84,20 +69,10 @@ def write(mdp: MDP, path: Path) -> None:
             raise ValueError(f"a table cannot keep the name {name!r}; save to .npz instead")
     model = mdp.on_host()
     where = np.nonzero((model.probabilities > 0) & model.allowed[..., None])
-    states, actions = (
-        np.array(list(map(text.for_spreadsheet, names)), object) for names in (mdp.states, mdp.actions)
-    )
+    states, actions = (np.array(list(map(text.for_spreadsheet, names)), object) for names in (mdp.states, mdp.actions))
     rewards = np.broadcast_to(model.rewards, model.probabilities.shape)[where]
-    values = (
-        states[where[0]],
-        actions[where[1]],
-        states[model.successors[where]],
-        model.probabilities[where],
-        rewards,
-    )
-    columns: dict[str, Any] = {
-        names[0]: column for names, column in zip(_REQUIRED.values(), values, strict=True)
-    }
+    values = (states[where[0]], actions[where[1]], states[model.successors[where]], model.probabilities[where], rewards)
+    columns: dict[str, Any] = {names[0]: column for names, column in zip(_REQUIRED.values(), values, strict=True)}
 
     first = int(np.argmin(list(map(int, mdp.states)))) if inputs.all_integers(mdp.states) else 0
     if model.initial[first] != 1:
@@ -131,9 +106,7 @@ def _read_rows(path: Path) -> Any:
         if spilled.any():
             advice = "; decimal commas need quotes or another separator" if separator == "," else ""
             raise ValueError(f"line {line + 1 + spilled.argmax()} has more fields than the header{advice}")
-        return cells.clean(
-            {name: rows[place].to_numpy() for place, name in places.items()}, _NUMERIC, line + 1
-        )
+        return cells.clean({name: rows[place].to_numpy() for place, name in places.items()}, _NUMERIC, line + 1)
     except UnicodeDecodeError:
         raise ValueError("it is not UTF-8 text; in a spreadsheet, save it as 'CSV UTF-8'") from None
     except pd.errors.ParserError as error:
@@ -159,9 +132,7 @@ def _read_plain(path: Path, places: dict[int, str], options: dict[str, Any]) -> 
 def _find_header(file: TextIO) -> tuple[int, str, int, dict[int, str]]:
     """Read past the header. Return its line number, the separator, its width, and the columns by position."""
     nearest: dict[str, list[int]] = {}
-    for number, line in enumerate(
-        itertools.islice(iter(lambda: file.readline(_LONGEST_LINE), ""), _TITLE_LINES), 1
-    ):
+    for number, line in enumerate(itertools.islice(iter(lambda: file.readline(_LONGEST_LINE), ""), _TITLE_LINES), 1):
         for separator in _SEPARATORS:
             fields = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
             keys = [
@@ -175,21 +146,12 @@ def _find_header(file: TextIO) -> tuple[int, str, int, dict[int, str]]:
             if _REQUIRED.keys() <= found.keys():
                 for column, positions in found.items():
                     if len(positions) > 1:
-                        raise ValueError(
-                            f"line {number}: the header has {len(positions)} columns for the {column}"
-                        )
-                return (
-                    number,
-                    separator,
-                    len(fields),
-                    {positions[0]: column for column, positions in found.items()},
-                )
+                        raise ValueError(f"line {number}: the header has {len(positions)} columns for the {column}")
+                return (number, separator, len(fields), {positions[0]: column for column, positions in found.items()})
             nearest = max(nearest, found, key=len)
     missing = [
         f"{names[0]} (or {column})" if names[0] != column else column
         for column, names in _REQUIRED.items()
         if column not in nearest
     ]
-    raise ValueError(
-        f"found no header in the first {_TITLE_LINES} lines with a column for: {', '.join(missing)}"
-    )
+    raise ValueError(f"found no header in the first {_TITLE_LINES} lines with a column for: {', '.join(missing)}")

@@ -9,9 +9,7 @@ _LATEX = str.maketrans(
     | {"[": "{[}", "]": "{]}", "*": "{*}"}
     | {
         c: f"\\text{name}{{}}"
-        for c, name in zip(
-            "\\~^<>|", ["backslash", "asciitilde", "asciicircum", "less", "greater", "bar"], strict=True
-        )
+        for c, name in zip("\\~^<>|", ["backslash", "asciitilde", "asciicircum", "less", "greater", "bar"], strict=True)
     }
 )
 

@@ -41,9 +41,7 @@ def from_arrays(transitions: Any, rewards: Any, layout: str | None, allowed: Any
     n_states, n_actions, _ = transitions.shape
     checks.shape("rewards", rewards, (n_states, n_actions), given, (n_states,))
     if rewards.shape == given:
-        rewards = (
-            rewards[:, None] if len(given) == 2 else rewards.swapaxes(0, 1) if layout == "ass" else rewards
-        )
+        rewards = rewards[:, None] if len(given) == 2 else rewards.swapaxes(0, 1) if layout == "ass" else rewards
     else:
         rewards = rewards.reshape(n_states, -1, 1)
     allowed = _allowed(allowed, n_states, n_actions, xp)
@@ -137,9 +135,7 @@ def _factorize(column: Any) -> tuple[np.ndarray, Any]:
 
     if hasattr(column, "cat") and not column.hasnans:
         return column.cat.codes.to_numpy(), column.cat.categories
-    return pd.factorize(
-        column if hasattr(column, "dtype") else pd.Series(column, dtype=object), use_na_sentinel=False
-    )
+    return pd.factorize(column if hasattr(column, "dtype") else pd.Series(column, dtype=object), use_na_sentinel=False)
 
 
 def _numbers(name: str, values: Any, xp: Any = np) -> Any:

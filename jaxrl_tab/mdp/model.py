@@ -105,7 +105,7 @@ class MDP:
                 ((model.probabilities[:, a] * model.allowed[:, a, None]).ravel(), (rows, columns.ravel())),
                 shape=(self.n_states,) * 2,
             )
-            for a, columns in enumerate(np.moveaxis(model.successors, 1, 0))
+            for a, columns in enumerate(np.asarray(model.successors).swapaxes(0, 1))
         ]
         transitions = matrices if sparse else np.stack([m.toarray() for m in matrices], layout.index("a"))
         return transitions, np.asarray(model.mean_rewards)

@@ -98,7 +98,7 @@ def restart(mdp: MDP) -> MDP:
     graph = scipy.sparse.csr_array((probability, (state, following)), shape=(mdp.n_states,) * 2)
     kept = np.isfinite(scipy.sparse.csgraph.dijkstra(graph, indices=starts, unweighted=True, min_only=True))
     index = kept.cumsum() - 1
-    columns = index[state] * mdp.n_actions + action, index[following], probability, reward
+    columns: Any = index[state] * mdp.n_actions + action, index[following], probability, reward
     options = building.Options(
         initial=initial[kept],
         reward_noise=mdp.reward_noise,

@@ -30,9 +30,7 @@ class Discount(NamedTuple):
             checks.scalar("discount", discount)
             return cls(arrays.floats(discount), 1 - arrays.floats(discount), arrays.epsilon() / 4)
         if np.ndim(discount) == 0 and discount == 1:
-            raise ValueError(
-                "discount must be below 1; for undiscounted reward use a horizon or average reward"
-            )
+            raise ValueError("discount must be below 1; for undiscounted reward use a horizon or average reward")
         checks.scalar("discount", discount, 0, 1, ends="[)")
         return cls(float(discount), 1 - float(discount))
 

@@ -60,9 +60,7 @@ def worth(solution: Any) -> Float[Array, " S"]:
     return solution.values if isinstance(solution, DiscountedSolution) else solution.values[0]
 
 
-def suboptimality(
-    mdp: MDP, policy: ArrayLike, *, discount: Any = None, horizon: int | None = None
-) -> Float[Array, ""]:
+def suboptimality(mdp: MDP, policy: ArrayLike, *, discount: Any = None, horizon: int | None = None) -> Float[Array, ""]:
     """How much less than the optimum a policy earns from the start distribution; NaN if a solve failed.
 
     In gain, or in value if a discount or a horizon is given.
@@ -90,9 +88,7 @@ def occupancy(
     """
     model = require_single(mdp)
     if horizon is None:
-        return _occupancy(
-            model, policies.checked(policy, mdp), None if discount is None else Discount.of(discount)
-        )
+        return _occupancy(model, policies.checked(policy, mdp), None if discount is None else Discount.of(discount))
     if discount is not None:
         raise ValueError("give occupancy a discount or a horizon, not both")
     horizon = finite_horizon.checked_horizon(mdp, horizon)

@@ -106,7 +106,7 @@ def iterate(
     """
     offered = jnp.where(allowed, rewards, -jnp.inf)
 
-    def sweep(carry: tuple[Array, ...]) -> tuple[Array, ...]:
+    def sweep(carry: Any) -> Any:
         iterations, values, _, change = carry
         values = values + APERIODICITY * change
         values = values - values.min()
@@ -119,7 +119,7 @@ def iterate(
     def is_settled(values: Array, change: Array) -> Array:
         return jnp.ptp(change) <= jnp.maximum(tolerance, 4 * arrays.epsilon() * (values + abs(change)).max())
 
-    def proceed(carry: tuple[Array, ...]) -> Array:
+    def proceed(carry: Any) -> Array:
         iterations, values, _, change = carry
         unsettled = ~is_settled(values, change) & jnp.isfinite(change[0])
         return (iterations == 0) | (unsettled & (iterations < max_iterations))
@@ -133,9 +133,7 @@ def iterate(
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _from_estimates(
-    confidence_set: Callable[[Array, Array], ConfidenceSet], *inputs: Array
-) -> OptimisticSolution:
+def _from_estimates(confidence_set: Callable[[Array, Array], ConfidenceSet], *inputs: Array) -> OptimisticSolution:
     p_hat, r_hat, p_radius, r_radius, tolerance, max_reward, allowed, visits, cap = inputs
 
     def solve() -> OptimisticSolution:

@@ -55,9 +55,7 @@ def evaluate_finite_horizon(
 def checked_horizon(mdp: MDP, horizon: Any) -> int:
     """The horizon as an int, if the tables for it are within the limit."""
     horizon = checks.count("horizon", horizon, high=checks.MAX_HORIZON)
-    checks.table(
-        "the action values (horizon x states x actions)", horizon, *require_single(mdp).allowed.shape
-    )
+    checks.table("the action values (horizon x states x actions)", horizon, *require_single(mdp).allowed.shape)
     return horizon
 
 
@@ -73,13 +71,11 @@ def induct(
     terminal = jnp.zeros(mdp.n_states) if terminal is None else terminal
     rewards, sizes = mdp.mean_rewards, backups.reward_sizes(mdp)
 
-    def step(relative: Array, h: Array) -> tuple[Array, tuple[Array, ...]]:
+    def step(relative: Array, h: Array) -> tuple[Array, Any]:
         q_values = rewards + factor * backups.next_value(mdp, relative)
         offered = backups.only_allowed(mdp, q_values)
         actions = backups.greedy(offered)
-        chances = policies.probabilities(
-            actions if policy is None else policies.at_step(policy, h), mdp.n_actions
-        )
+        chances = policies.probabilities(actions if policy is None else policies.at_step(policy, h), mdp.n_actions)
         values = arrays.fold(jnp.add, chances * q_values, -1)
         level = lax.stop_gradient(values.max() + values.min()) / 2
         size = arrays.fold(jnp.add, chances * sizes, -1).max() + abs(relative).max()
@@ -101,9 +97,7 @@ def induct(
     return values, q_values + offsets[:, None, None], actions, bound
 
 
-def _run(
-    mdp: MDP, policy: Any, horizon: Any, terminal: Any, discount: Any, tolerance: Any
-) -> FiniteHorizonSolution:
+def _run(mdp: MDP, policy: Any, horizon: Any, terminal: Any, discount: Any, tolerance: Any) -> FiniteHorizonSolution:
     horizon = checked_horizon(mdp, horizon)
     if terminal is not None:
         checks.shape("terminal", terminal, (mdp.n_states,))
@@ -118,9 +112,7 @@ def _run(
 
 
 @functools.partial(jax.jit, static_argnames="horizon")
-def _solve(
-    mdp: MDP, policy: Any, terminal: Any, discount: Any, tolerance: Any, horizon: int
-) -> FiniteHorizonSolution:
+def _solve(mdp: MDP, policy: Any, terminal: Any, discount: Any, tolerance: Any, horizon: int) -> FiniteHorizonSolution:
     def formula(mdp: MDP, policy: Any, terminal: Any, discount: Any) -> tuple[Array, Array, Array, Array]:
         return induct(mdp, policy, horizon, terminal, discount)
 

@@ -72,14 +72,10 @@ def policy_gradient(
             slope /= 1 if discount is None or horizon is not None else 1 - discount
         else:
             (value, solution), slope = jax.value_and_grad(loss, has_aux=True)(logits)
-        change, state = optimizer.update(
-            slope, state, logits, value=value, grad=slope, value_fn=lambda x: loss(x)[0]
-        )
+        change, state = optimizer.update(slope, state, logits, value=value, grad=slope, value_fn=lambda x: loss(x)[0])
         return (logits + change, state), (-value, solution.converged & jnp.isfinite(slope).all())
 
     start = arrays.floats(logits)
     (final, _), (objective, sound) = lax.scan(update, (start, optimizer.init(start)), length=steps)
     value, solution = loss(final)
-    return PolicySearch(
-        final, solution.policy, jnp.append(objective, -value), sound.all() & solution.converged
-    )
+    return PolicySearch(final, solution.policy, jnp.append(objective, -value), sound.all() & solution.converged)

@@ -62,11 +62,7 @@ def _edges(mdp: MDP) -> Array:
 
 def _largest_reachable(mdp: MDP, labels: Array) -> Array:
     def pull(labels: Array) -> Array:
-        return (
-            jnp.where(_edges(mdp), at_successors(mdp, labels), labels[:, None, None])
-            .max((1, 2))
-            .clip(min=labels)
-        )
+        return jnp.where(_edges(mdp), at_successors(mdp, labels), labels[:, None, None]).max((1, 2)).clip(min=labels)
 
     return _fixed_point(pull, labels)
 

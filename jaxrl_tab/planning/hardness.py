@@ -43,9 +43,7 @@ def diameter(mdp: MDP) -> Float[Array, ""]:
 
     It costs one solve for each state.
     """
-    checks.count(
-        "the number of states, for a diameter,", require_single(mdp).n_states, high=MAX_DIAMETER_STATES
-    )
+    checks.count("the number of states, for a diameter,", require_single(mdp).n_states, high=MAX_DIAMETER_STATES)
     return _diameter(require_single(mdp))
 
 
@@ -61,9 +59,7 @@ def action_gaps(mdp: MDP, *, discount: Any = None, horizon: int | None = None) -
     inf for actions that are not allowed, or that lose gain.
     """
     solution = evaluation.solve(mdp, discount=discount, horizon=horizon)
-    return jnp.where(
-        solution.converged, backups.best(solution.q_values)[..., None] - solution.q_values, jnp.nan
-    )
+    return jnp.where(solution.converged, backups.best(solution.q_values)[..., None] - solution.q_values, jnp.nan)
 
 
 @jax.jit
@@ -73,9 +69,7 @@ def _hitting_times(mdp: MDP, target: Array) -> Array:
     allowed = graph.sure_actions(mdp, target)
     lost = ~allowed.any(1)
     costs = jnp.broadcast_to(arrays.floats(~(target | lost))[:, None, None], (*allowed.shape, 1))
-    solution = solvers.solve_average(
-        make_absorbing(mdp, lost).replace(rewards=-costs, allowed=allowed | lost[:, None])
-    )
+    solution = solvers.solve_average(make_absorbing(mdp, lost).replace(rewards=-costs, allowed=allowed | lost[:, None]))
     # A residual of e in the equations, whose right side is 1, is a relative error of e in the times.
     accurate = abs(solution.gain).max() + solution.error_bound < (1e-3 if arrays.epsilon() > 1e-10 else 1e-7)
     times = jnp.where(accurate, solution.bias.max() - solution.bias, jnp.nan)
@@ -91,12 +85,8 @@ def _diameter(mdp: MDP) -> Array:
 
         def widen(target: Array, longest: Array) -> Array:
             times = _hitting_times(mdp, jnp.arange(mdp.n_states) == target)
-            return jnp.where(
-                jnp.isnan(times).any() | jnp.isnan(longest), jnp.nan, jnp.maximum(longest, times.max())
-            )
+            return jnp.where(jnp.isnan(times).any() | jnp.isnan(longest), jnp.nan, jnp.maximum(longest, times.max()))
 
-        return lax.fori_loop(
-            0, connected * mdp.n_states, widen, arrays.floats(jnp.where(connected, 0, jnp.inf))
-        )
+        return lax.fori_loop(0, connected * mdp.n_states, widen, arrays.floats(jnp.where(connected, 0, jnp.inf)))
 
     return compiling.as_one_kernel(solve)

@@ -61,9 +61,7 @@ class Problem(NamedTuple):
                 chain = chain.replace(rewards=chain.mean_rewards[..., None] - level)
                 # The first policies soon give way to better ones, so they get fewer sweeps.
                 turns = jnp.minimum(2 * now.iterations + 2, policy_sweeps)
-                values = lax.fori_loop(
-                    0, turns, lambda _, u: u + stride * self._advantages(chain, u)[:, 0], values
-                )
+                values = lax.fori_loop(0, turns, lambda _, u: u + stride * self._advantages(chain, u)[:, 0], values)
             return self.look_ahead(values, now.iterations + 1)
 
         limit = start.iterations + max_iterations
@@ -74,9 +72,7 @@ class Problem(NamedTuple):
 
         def step(carry: tuple[Iterate, Array]) -> tuple[Iterate, Array]:
             now = carry[0]
-            system = linear.equations(
-                policies.induced_chain(self.mdp, now.policy), self.discount, strict=False
-            )
+            system = linear.equations(policies.induced_chain(self.mdp, now.policy), self.discount, strict=False)
             new = self.look_ahead(now.values + system.solve(_centred(now.change))[1], now.iterations + 1)
             # Comparing policies instead could cycle for ever among ties.
             gained = (new.change - arrays.pick(new.advantages, now.policy)).max() > self._rounding_floor(new)
@@ -86,11 +82,7 @@ class Problem(NamedTuple):
             )
 
         def proceed(carry: tuple[Iterate, Array]) -> Array:
-            return (
-                carry[1]
-                & ~self.is_settled(carry[0])
-                & (carry[0].iterations < start.iterations + max_iterations)
-            )
+            return carry[1] & ~self.is_settled(carry[0]) & (carry[0].iterations < start.iterations + max_iterations)
 
         return lax.while_loop(proceed, step, (start, jnp.bool(True)))[0]
 
@@ -122,29 +114,20 @@ class Problem(NamedTuple):
             bound = jnp.where(converged, uniform, above.max() - below.min())
             least = now.values.min()
             q_values = q_values - gain[:, None] - least
-            return AverageSolution(
-                gain, now.values - least, q_values, now.policy, bound, converged, now.iterations
-            )
+            return AverageSolution(gain, now.values - least, q_values, now.policy, bound, converged, now.iterations)
 
         q_values += self._amplification * level
-        bound = (
-            self._amplification * jnp.maximum(above.max() - level, level - below.min())
-            + (above - below).max()
-        )
+        bound = self._amplification * jnp.maximum(above.max() - level, level - below.min()) + (above - below).max()
         bound += (4 * tiny + self.discount.rounding / self.discount.leak) * scale
         bound = jnp.where((self.discount.factor >= 0) & (self.discount.leak > 0), bound, jnp.inf)
         converged = solutions.meets(bound, self.tolerance, scale)
-        return DiscountedSolution(
-            backups.best(q_values), q_values, now.policy, bound, converged, now.iterations
-        )
+        return DiscountedSolution(backups.best(q_values), q_values, now.policy, bound, converged, now.iterations)
 
     def _advantages(self, mdp: MDP, values: Array) -> Array:
         if self.discount is None:
             return mdp.mean_rewards + backups.drift(mdp, values)
         return (
-            mdp.mean_rewards
-            + self.discount.factor * backups.drift(mdp, values)
-            - self.discount.leak * values[:, None]
+            mdp.mean_rewards + self.discount.factor * backups.drift(mdp, values) - self.discount.leak * values[:, None]
         )
 
     @property

@@ -77,9 +77,7 @@ def equations(chain: MDP, discount: Discount | None, *, strict: bool = True) -> 
 
         def iterative(matvec: Callable[[Array], Array], b: Array) -> Array:
             size, precision = jnp.maximum(abs(b).max(), 1e-30), arrays.epsilon() ** 0.75
-            y, _ = gmres(
-                lambda y: matvec(y / scaling), b / size, tol=precision, restart=_RESTART, maxiter=_RESTARTS
-            )
+            y, _ = gmres(lambda y: matvec(y / scaling), b / size, tol=precision, restart=_RESTART, maxiter=_RESTARTS)
             x = y / scaling * size
             solved = jnp.linalg.norm((matvec(x) - b) / size) <= 100 * precision * jnp.linalg.norm(b / size)
             return jnp.where(solved | (not strict), x, jnp.nan)

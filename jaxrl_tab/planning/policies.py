@@ -34,9 +34,7 @@ def check_shape(name: str, policy: Any, n_states: int, n_actions: int, horizon: 
     """Check that a policy's shape fits its dtype."""
     shape = (n_states,) if is_deterministic(policy) else (n_states, n_actions)
     kind = "integer actions" if is_deterministic(policy) else "probabilities"
-    checks.shape(
-        f"{name}, which holds {kind},", policy, shape, shape if horizon is None else (horizon, *shape)
-    )
+    checks.shape(f"{name}, which holds {kind},", policy, shape, shape if horizon is None else (horizon, *shape))
 
 
 def checked(policy: Any, mdp: MDP, horizon: int | None = None) -> Array:

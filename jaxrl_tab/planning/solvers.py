@@ -50,11 +50,7 @@ def solve_discounted(
 
 
 def solve_average(
-    mdp: MDP,
-    *,
-    method: str = "auto",
-    tolerance: Float[ArrayLike, ""] | None = None,
-    max_iterations: int | None = None,
+    mdp: MDP, *, method: str = "auto", tolerance: Float[ArrayLike, ""] | None = None, max_iterations: int | None = None
 ) -> AverageSolution:
     """Optimal gain, with a policy that attains it. `jax.grad` goes through `gain`, `bias` and `q_values`.
 

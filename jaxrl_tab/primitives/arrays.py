@@ -88,14 +88,11 @@ def first(flags: Array) -> Array:
 
 def nth_true(flags: Array, fraction: Array) -> Array:
     """The index of the true flag that lies this fraction, in [0, 1), of the way through the true ones."""
-    counts = ints(flags)
-    so_far = list(itertools.accumulate(counts)) if len(flags) <= _UNROLLED_AXIS else running_sum(counts)
-    skipped = jnp.minimum(ints(fraction * so_far[-1]), so_far[-1] - 1)
-    return (
-        sum(ints(count <= skipped) for count in so_far)
-        if isinstance(so_far, list)
-        else total(so_far <= skipped)
-    )
+    if len(flags) > _UNROLLED_AXIS:
+        sums = running_sum(ints(flags))
+        return first(sums > fraction * sums[-1])
+    so_far = list(itertools.accumulate(ints(flags)))
+    return functools.reduce(jnp.add, (ints(count <= fraction * so_far[-1]) for count in so_far))
 
 
 def argmax(scores: Array) -> Array:

@@ -42,7 +42,7 @@ def accelerator_settings() -> AbstractContextManager:
 
 def on_cpu() -> bool:
     """Whether the code being traced should be shaped for a CPU."""
-    device = jax.config.jax_default_device
+    device = jax.config.jax_default_device  # type: ignore[attr-defined]
     platform = getattr(device, "platform", device) or jax.default_backend()
     return platform == "cpu" and not _pretend_accelerator.value
 

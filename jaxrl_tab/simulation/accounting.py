@@ -44,14 +44,7 @@ class Reference(NamedTuple):
             else solution.q_values.max(-1, keepdims=True) - solution.q_values
         )
         communicating = xp.asarray(hardness.is_communicating(mdp))
-        return cls(
-            optimum,
-            losses,
-            xp.where(mdp.allowed, gaps, 0),
-            solution.policy,
-            solution.converged,
-            communicating,
-        )
+        return cls(optimum, losses, xp.where(mdp.allowed, gaps, 0), solution.policy, solution.converged, communicating)
 
     def regrets(self, counts: Any, visits: Any) -> tuple[Any, Any]:
         """Realised regret and pseudo-regret, over any leading axes of the counts and the visits."""
@@ -79,9 +72,7 @@ def concerns(failures: int, communicating: bool, absorbing: list[str], horizon: 
     if failures:
         messages.append(f"the agent's planner failed to converge {failures} times; see planner_failures")
     if horizon is None and not communicating:
-        messages.append(
-            "the model does not communicate, so regret bounds do not apply and regret may be linear"
-        )
+        messages.append("the model does not communicate, so regret bounds do not apply and regret may be linear")
         if absorbing:
             messages[-1] = (
                 f"the model does not communicate: it ends in absorbing states ({', '.join(map(repr, absorbing[:5]))}"

@@ -20,9 +20,7 @@ def advance(setup: Setup, run: Run, stop: Array) -> Run:
 
     if policies.is_deterministic(plan.policy):
         chain = world.moves.rows(jnp.arange(n_states) * n_actions + plan.policy)
-        budget, history = (
-            arrays.pick(table, plan.policy) for table in (plan.budget - phase.used, phase.used)
-        )
+        budget, history = (arrays.pick(table, plan.policy) for table in (plan.budget - phase.used, phase.used))
         played = plan.policy[:, None] == jnp.arange(n_actions)
     else:
         # One draw then picks the action and its outcome together.
@@ -42,7 +40,5 @@ def advance(setup: Setup, run: Run, stop: Array) -> Run:
     visits = jnp.where(played, (budget - walk.budget).reshape(n_states, -1)[:, :n_actions], 0)
     time = run.time + steps - walk.steps_left
     phase = phase._replace(used=phase.used + visits, deadline=jnp.where(walk.spent, time, phase.deadline))
-    run = run._replace(
-        stream=walk.stream, time=time, state=walk.state, counts=run.counts + counts, phase=phase
-    )
+    run = run._replace(stream=walk.stream, time=time, state=walk.state, counts=run.counts + counts, phase=phase)
     return setup.recorder.write(run) if setup.recorder else run

@@ -70,18 +70,14 @@ def _batches(play: Callable[..., np.ndarray]) -> None:
     together = play(_model())
     if compiling.on_cpu():  # On an accelerator a batch has the same law, but not the same bits.
         same = (together[0] == play(_model(), batch=False)).all()
-        _require(
-            same,
-            "a run differs under vmap; take all randomness from the key, and keep all state in the state",
-        )
+        _require(same, "a run differs under vmap; take all randomness from the key, and keep all state in the state")
 
 
 def _reward_ranges(play: Callable[..., np.ndarray]) -> None:
     play(_model(-300, 1024))
     same = (play(_model()) == play(_model(shift=-3))).all()
     _require(
-        same,
-        "adding a constant to every reward changed its actions; it observes rewards already mapped to [0, 1]",
+        same, "adding a constant to every reward changed its actions; it observes rewards already mapped to [0, 1]"
     )
 
 
@@ -89,9 +85,7 @@ def _same_law(play: Callable[..., np.ndarray]) -> None:
     sparse, dense = play(_model()), play(_model(storage="dense"))
     error = np.sqrt((sparse.var(0) + dense.var(0)) / _SEEDS)
     alike = (abs(sparse.mean(0) - dense.mean(0)) <= _STANDARD_ERRORS * error).all()
-    _require(
-        alike, "it acts differently on one model stored sparse and dense; use only the public statistics"
-    )
+    _require(alike, "it acts differently on one model stored sparse and dense; use only the public statistics")
 
 
 _CHECKS: dict[str, Callable[[Callable[..., np.ndarray]], Any]] = {
@@ -112,13 +106,11 @@ def _play(agent: Agent, schedule: Schedule, mdp: MDP, batch: bool = True) -> np.
     keys = jax.random.split(jax.random.key(0), _SEEDS)
     last, has_nan = _many_runs(setup, keys) if batch else _one_run(setup, keys[0])
     _require(
-        not last.illegal.any(),
-        "it chose an action that is not allowed, or no distribution; mask with task.allowed",
+        not last.illegal.any(), "it chose an action that is not allowed, or no distribution; mask with task.allowed"
     )
     _require(not has_nan.any(), "its state holds NaN; look for 0 / 0 or inf - inf at unvisited pairs")
     _require(
-        not last.planner_failures.any(),
-        "its planner did not converge on a tiny model; look for NaN in its inputs",
+        not last.planner_failures.any(), "its planner did not converge on a tiny model; look for NaN in its inputs"
     )
     return np.asarray(last.counts).sum((-1, -2))
 
@@ -136,14 +128,8 @@ _many_runs = jax.jit(jax.vmap(_one_run, (None, 0)))
 
 def _explain(error: Exception) -> str:
     if isinstance(error, jax.errors.ConcretizationTypeError | jax.errors.TracerIntegerConversionError):
-        return (
-            "it uses a traced number in Python (an if, a loop, int() or a shape); use jnp.where or lax.cond"
-        )
+        return "it uses a traced number in Python (an if, a loop, int() or a shape); use jnp.where or lax.cond"
     if isinstance(error, jax.errors.TracerArrayConversionError):
         return "it hands a traced array to NumPy; use jax.numpy"
     first_line = str(error).split("\n")[0]
-    return (
-        first_line
-        if isinstance(error, AssertionError | ValueError)
-        else f"{type(error).__name__}: {first_line}"
-    )
+    return first_line if isinstance(error, AssertionError | ValueError) else f"{type(error).__name__}: {first_line}"

@@ -36,9 +36,7 @@ def start(setup: Setup, key: Array) -> Run:
     return run._replace(log=setup.recorder.blank(run)) if setup.recorder else run
 
 
-def play(
-    setup: Setup, run: Run, stops: Array, pause: Any, read: Callable[[Snapshot], Any]
-) -> tuple[Run, Any]:
+def play(setup: Setup, run: Run, stops: Array, pause: Any, read: Callable[[Snapshot], Any]) -> tuple[Run, Any]:
     """Advance through each of the times `stops`, and `read` a snapshot at each.
 
     The run halts at its first chance after time `pause`, and the snapshots that it did not reach show an
@@ -74,11 +72,7 @@ def learned_policy(setup: Setup, run: Run) -> Array:
 
 def _snapshot(setup: Setup, run: Run) -> Snapshot:
     pooled = run.counts if setup.task.horizon is None else arrays.total(run.counts, 0)
-    reports = (
-        {}
-        if isinstance(setup.agent, StepAgent)
-        else setup.agent.report(run.agent_state, observed(setup, run))
-    )
+    reports = {} if isinstance(setup.agent, StepAgent) else setup.agent.report(run.agent_state, observed(setup, run))
     return Snapshot(
         run.time,
         setup.world.by_outcome(pooled),

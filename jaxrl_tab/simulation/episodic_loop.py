@@ -25,7 +25,7 @@ def advance(setup: Setup, run: Run, stop: Array) -> Run:
     horizon, began = setup.task.H, run.time
     end = jnp.minimum(stop, run.phase.deadline)
     end = began + jnp.minimum(end - began, max(1, _LONGEST_STRETCH // horizon) * horizon)
-    bad = setup.judge and setup.judge.is_bad(current_policy(setup, run), horizon)
+    bad = setup.judge.is_bad(current_policy(setup, run), horizon) if setup.judge else False
 
     lanes = max(1, min(64 if compiling.on_cpu() else 2048, 2**18 // horizon))
 
@@ -37,11 +37,7 @@ def advance(setup: Setup, run: Run, stop: Array) -> Run:
 
     run, _ = compiling.while_loop(is_promising, batch, (run, run.phase.quiet >= 4))
     run = _play_alone(setup, run, end)
-    return (
-        run._replace(bad_episodes=run.bad_episodes + bad * (run.time - began) // horizon)
-        if setup.judge
-        else run
-    )
+    return run._replace(bad_episodes=run.bad_episodes + bad * (run.time - began) // horizon) if setup.judge else run
 
 
 def current_policy(setup: Setup, run: Run) -> Array:
@@ -52,9 +48,7 @@ def current_policy(setup: Setup, run: Run) -> Array:
     rare = backups.least_visited(observed(setup, run).visits, setup.task.allowed)
     if policies.is_deterministic(plan.policy):
         return jnp.where(plan.least_tried, rare, plan.policy)
-    return jnp.where(
-        plan.least_tried[:, None], policies.probabilities(rare, setup.task.n_actions), plan.policy
-    )
+    return jnp.where(plan.least_tried[:, None], policies.probabilities(rare, setup.task.n_actions), plan.policy)
 
 
 def _play_together(setup: Setup, run: Run, end: Array, lanes: int) -> tuple[Run, Array]:
@@ -63,9 +57,7 @@ def _play_together(setup: Setup, run: Run, end: Array, lanes: int) -> tuple[Run,
     steps, watched = jnp.arange(horizon, dtype=jnp.int32), _watched(run).ravel()
     times = run.time + horizon * lane + steps[:, None]
 
-    def step(
-        carry: tuple[Array, Array], inputs: tuple[Array, Any, Array]
-    ) -> tuple[tuple[Array, Array], Array]:
+    def step(carry: tuple[Array, Array], inputs: tuple[Array, Any, Array]) -> tuple[tuple[Array, Array], Array]:
         (states, met), (h, action_words, words) = carry, inputs
         pairs = states * setup.task.n_actions + _choose(run, h, states, action_words)
         following, outcomes = setup.world.step(pairs, words)
@@ -74,9 +66,7 @@ def _play_together(setup: Setup, run: Run, end: Array, lanes: int) -> tuple[Run,
     first = setup.world.start(random.words(run.secrets[0], times[0], START_WORD)), jnp.zeros(lanes, bool)
     (_, met), places = lax.scan(step, first, (steps, *_words(run, times)))
     kept = jnp.minimum(arrays.first(met), (end - run.time) // horizon)
-    counts = arrays.tally(
-        run.counts.ravel(), places, jnp.broadcast_to(arrays.ints(lane < kept), places.shape)
-    )
+    counts = arrays.tally(run.counts.ravel(), places, jnp.broadcast_to(arrays.ints(lane < kept), places.shape))
     phase = run.phase._replace(quiet=jnp.where(kept < 4, 0, run.phase.quiet))
     return run._replace(
         time=run.time + kept * horizon, counts=counts.reshape(run.counts.shape), phase=phase
@@ -94,9 +84,7 @@ def _play_alone(setup: Setup, run: Run, end: Array) -> Run:
         action = _choose(run, h, state, None if action_words is None else arrays.take(action_words, h))
         if plan.least_tried is not None:
             # Every visit to such a state is played here, so `used` is complete for it.
-            visits = arrays.take(phase.earlier_visits, state) + arrays.take(
-                used.reshape(task.allowed.shape), state
-            )
+            visits = arrays.take(phase.earlier_visits, state) + arrays.take(used.reshape(task.allowed.shape), state)
             rare = backups.least_visited(visits, arrays.take(task.allowed, state))
             action = jnp.where(arrays.take(plan.least_tried, state), rare, action)
         pair = state * task.n_actions + action
@@ -114,9 +102,7 @@ def _play_alone(setup: Setup, run: Run, end: Array) -> Run:
     phase = phase._replace(
         used=used,
         deadline=jnp.where((used >= plan.budget).any(), time, phase.deadline),
-        quiet=jnp.where(
-            (_watched(run) & (used > phase.used)).any(), phase.quiet // 2, jnp.minimum(phase.quiet + 1, 8)
-        ),
+        quiet=jnp.where((_watched(run) & (used > phase.used)).any(), phase.quiet // 2, jnp.minimum(phase.quiet + 1, 8)),
     )
     return run._replace(time=time, counts=counts.reshape(run.counts.shape), phase=phase)
 
@@ -124,9 +110,7 @@ def _play_alone(setup: Setup, run: Run, end: Array) -> Run:
 def _watched(run: Run) -> Array:
     """The pairs at which an episode may end the phase or change the actions."""
     plan = run.phase.plan
-    return (plan.budget < phases.UNLIMITED) | (
-        False if plan.least_tried is None else plan.least_tried[:, None]
-    )
+    return (plan.budget < phases.UNLIMITED) | (False if plan.least_tried is None else plan.least_tried[:, None])
 
 
 def _words(run: Run, times: Array) -> tuple[Any, Array]:
@@ -140,7 +124,5 @@ def _words(run: Run, times: Array) -> tuple[Any, Array]:
 
 def _choose(run: Run, step: Array, states: Array, words: Any) -> Array:
     policy = run.phase.plan.policy
-    rows = (
-        arrays.take(policy, states) if policies.is_stationary(policy) else arrays.take(policy, step, states)
-    )
+    rows = arrays.take(policy, states) if policies.is_stationary(policy) else arrays.take(policy, step, states)
     return rows if words is None else sampling.draw_action(rows, words)

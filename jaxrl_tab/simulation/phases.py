@@ -45,9 +45,7 @@ def replan_if_due(setup: Setup, run: Run) -> Run:
     def begin(rest: Run) -> Run:
         return _begin_phase(setup, rest._replace(counts=run.counts))._replace(counts=None)
 
-    rest = lax.cond(
-        run.time >= run.phase.deadline, begin, lambda rest: rest, run._replace(counts=None, log=None)
-    )
+    rest = lax.cond(run.time >= run.phase.deadline, begin, lambda rest: rest, run._replace(counts=None, log=None))
     return rest._replace(counts=run.counts, log=run.log)
 
 
@@ -86,9 +84,7 @@ def _begin_phase(setup: Setup, run: Run) -> Run:
 def _ask(agent: Any, state: Any, statistics: Statistics, secret: Array, index: Array) -> tuple[Any, Plan]:
     answer = agent.plan(state, statistics, random.key_at(secret, index))
     if not (isinstance(answer, tuple) and len(answer) == 2 and isinstance(answer[1], Plan)):
-        raise ValueError(
-            f"{type(agent).__name__}.plan must return (state, Plan), not {type(answer).__name__}"
-        )
+        raise ValueError(f"{type(agent).__name__}.plan must return (state, Plan), not {type(answer).__name__}")
     return answer
 
 
@@ -99,7 +95,7 @@ def _at_least_one(limit: Array) -> Array:
 
 
 def _legal_policy(policy: Array, task: Task) -> tuple[Array, Array]:
-    policies.check_shape("Plan.policy", policy, *task.allowed.shape, task.horizon)
+    policies.check_shape("Plan.policy", policy, *task.sizes, task.horizon)
     if policies.is_deterministic(policy):
         return legal_actions(policy, task.allowed)
     weights = jnp.where(task.allowed & (policy > 0), policy, 0)

@@ -57,9 +57,7 @@ class PhaseRecorder:
         """A phase's entry, with an (S, A) table of rates in place of each sum over its visits."""
         low, extent = self.unit.reward_range[0], jnp.ptp(self.unit.reward_range)
         rewards, solution = self.unit.mean_rewards, plan.info
-        entry = PhaseRecord(
-            statistics.time, jnp.ones(rewards.shape, jnp.int32), self.gain - low - extent * rewards
-        )
+        entry = PhaseRecord(statistics.time, jnp.ones(rewards.shape, jnp.int32), self.gain - low - extent * rewards)
         if hasattr(agent, "confidence_radii"):
             r_radius, p_radius = agent.confidence_radii(statistics)
             entry = entry._replace(

@@ -23,9 +23,7 @@ class Trajectory(NamedTuple):
     rewards: Float[Array, "*N T"]
 
 
-def rollout(
-    mdp: MDP, policy: ArrayLike, key: PRNGKeyArray, steps: int, *, batch: int | None = None
-) -> Trajectory:
+def rollout(mdp: MDP, policy: ArrayLike, key: PRNGKeyArray, steps: int, *, batch: int | None = None) -> Trajectory:
     """Follow a policy from the start distribution, once or `batch` times independently.
 
     The policy is integer actions (S,) or probabilities (S, A), with a first axis of `steps` if it changes.
@@ -48,20 +46,14 @@ def _rollout(mdp: MDP, unit: MDP, policy: Array, key: Array, steps: int, lanes: 
         actions = arrays.take(policies.at_step(policy, time), states)
         if not policies.is_deterministic(policy):
             actions = sampling.draw_action(actions, random.words(secret, counters, ACTION_WORD))
-        following, outcomes = world.step(
-            states * mdp.n_actions + actions, random.words(secret, counters, MOVE_WORD)
-        )
+        following, outcomes = world.step(states * mdp.n_actions + actions, random.words(secret, counters, MOVE_WORD))
         return following, (following, actions, outcomes)
 
     first = world.start(random.words(secret, lane, START_WORD))
-    later, actions, outcomes = (
-        x.T for x in compiling.scan(step, first, jnp.arange(steps, dtype=jnp.int32))[1]
-    )
+    later, actions, outcomes = (x.T for x in compiling.scan(step, first, jnp.arange(steps, dtype=jnp.int32))[1])
     states = jnp.hstack([first[:, None], later])
     if mdp.reward_noise == "bernoulli":
         return Trajectory(states, actions, mdp.reward_range[outcomes // mdp.n_outcomes])
     return Trajectory(
-        states,
-        actions,
-        jnp.broadcast_to(mdp.rewards, mdp.probabilities.shape)[states[:, :-1], actions, outcomes],
+        states, actions, jnp.broadcast_to(mdp.rewards, mdp.probabilities.shape)[states[:, :-1], actions, outcomes]
     )

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
+from jaxrl_tab import checks
 from jaxrl_tab.agents.base import PhasedAgent
 from jaxrl_tab.agents.messages import Task
 from jaxrl_tab.agents.statistics import Statistics
@@ -53,7 +54,8 @@ class Run(NamedTuple):
     time: Int[Array, ""]
     """Steps played."""
     state: Int[Array, ""]
-    counts: Int[Array, "*H S A W"]
+    counts: Any
+    """Of outcomes: (S, A, W), with a first axis of H in the episodic setting."""
     agent_state: Any
     phase: Any
     """The current `Phase` of a phased agent."""
@@ -70,6 +72,7 @@ def blank_run(setup: Setup, key: Array) -> Run:
     task, zero = setup.task, jnp.int32(0)
     secrets = jax.random.bits(key, (3, 2), jnp.uint32)
     steps = () if task.horizon is None else (task.horizon,)
+    checks.table("the counts of a run", *steps, setup.world.moves.thresholds.size)
     run = Run(
         secrets=secrets[:2],
         stream=jnp.uint32(0),
@@ -91,9 +94,7 @@ def blank_run(setup: Setup, key: Array) -> Run:
 def observed(setup: Setup, run: Run) -> Statistics:
     """What the agent has seen so far."""
     world = setup.world
-    return Statistics.of(
-        setup.task, run.time + 1, world.by_outcome(run.counts), world.rewards, world.next_states
-    )
+    return Statistics.of(setup.task, run.time + 1, world.by_outcome(run.counts), world.rewards, world.next_states)
 
 
 def strongly_typed(tree: Any) -> Any:
@@ -106,9 +107,7 @@ def checked_state(new: Any, old: Any, method: str) -> Any:
     new = strongly_typed(new)
     before, after = (jax.tree.map(lambda x: f"{x.dtype}{list(x.shape)}", state) for state in (old, new))
     if before != after:
-        raise ValueError(
-            f"the agent's {method} must keep the shapes and dtypes of its state: {before} became {after}"
-        )
+        raise ValueError(f"the agent's {method} must keep the shapes and dtypes of its state: {before} became {after}")
     return new
 
 

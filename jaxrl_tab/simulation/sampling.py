@@ -111,9 +111,7 @@ def build_world(unit: MDP) -> World:
         chances = chances * jnp.stack([1 - means, means], 2)
         rewards = jnp.stack([jnp.zeros_like(means), jnp.ones_like(means)], 2)
     starts = alias_table(pad(unit.initial), pad(jnp.arange(unit.n_states)))
-    return World(
-        alias_table(*_pad_outcomes(chances, unit.next_states)), starts, chances, rewards, unit.next_states
-    )
+    return World(alias_table(*_pad_outcomes(chances, unit.next_states)), starts, chances, rewards, unit.next_states)
 
 
 def pad(table: Array, axis: int = -1) -> Array:
@@ -153,9 +151,7 @@ def alias_table(chances: Array, next_states: Array) -> AliasTable:
 
 def _search(ascending: Array, targets: Array, side: str) -> Array:
     method = "compare_all" if len(ascending) <= 32 else "scan"
-    return jnp.uint32(
-        jnp.minimum(jnp.searchsorted(ascending, targets, side, method=method), len(ascending) - 1)
-    )
+    return jnp.uint32(jnp.minimum(jnp.searchsorted(ascending, targets, side, method=method), len(ascending) - 1))
 
 
 def _pad_outcomes(chances: Array, next_states: Array | None) -> tuple[Array, Array]:

@@ -32,11 +32,7 @@ class Schedule:
             checks.count("horizon times episodes", horizon * length)
         else:
             raise ValueError("give either steps, or both horizon and episodes")
-        return cls(
-            length,
-            horizon,
-            _checkpoints(_DEFAULT_CHECKPOINTS if checkpoints is None else checkpoints, length),
-        )
+        return cls(length, horizon, _checkpoints(_DEFAULT_CHECKPOINTS if checkpoints is None else checkpoints, length))
 
     @property
     def unit(self) -> str:
@@ -61,7 +57,7 @@ class Schedule:
             raise ValueError(f"{name} is an episodic agent: give horizon and episodes instead of steps")
         if self.horizon is not None and "episodic" not in agent.settings:
             raise ValueError(f"{name} is an average-reward agent: give steps instead of horizon and episodes")
-        for field in dataclasses.fields(agent):  # type: ignore[arg-type]
+        for field in dataclasses.fields(agent):
             if "interval" in field.metadata and np.ndim(value := getattr(agent, field.name)):
                 checks.scalar(f"{name}'s {field.name}", value)
         if epsilon is not None:

@@ -95,9 +95,7 @@ def simulate(
 
     if not result.legal:
         raise accounting.illegal_action(agent)
-    ends = (
-        [] if result.communicating else [mdp.states[s] for s in np.flatnonzero(absorbing_states(model))[:6]]
-    )
+    ends = [] if result.communicating else [mdp.states[s] for s in np.flatnonzero(absorbing_states(model))[:6]]
     messages = accounting.concerns(int(result.planner_failures), bool(result.communicating), ends, horizon)
     if not (result.converged or result.planner_failures):
         messages.append("the model's optimum did not converge, so the regret is unreliable; try float64")
@@ -105,9 +103,7 @@ def simulate(
         warnings.warn(message, accounting.JaxrlTabWarning, stacklevel=2)
     phases = int(np.asarray(result.phases)[-1])
     if room and phases > room:
-        raise ValueError(
-            f"the run had {phases} phases, more than the record's room; pass record_phases={phases}"
-        )
+        raise ValueError(f"the run had {phases} phases, more than the record's room; pass record_phases={phases}")
     return result._replace(record=jax.tree.map(lambda column: column[:phases], result.record))
 
 
@@ -123,31 +119,24 @@ def _room_for_phases(request: Any, agent: Agent, mdp: MDP, schedule: Schedule) -
 
 @functools.partial(jax.jit, static_argnames=("schedule", "room"))
 def _simulate(
-    agent: Agent,
-    mdp: MDP,
-    unit: MDP,
-    reference: Reference,
-    key: Array,
-    epsilon: Any,
-    schedule: Schedule,
-    room: int,
+    agent: Agent, mdp: MDP, unit: MDP, reference: Reference, key: Array, epsilon: Any, schedule: Schedule, room: int
 ) -> RunResult:
     agent, mdp, unit, reference = lax.stop_gradient((agent, mdp, unit, reference))
     setup = reference.setup(agent, mdp, sampling.build_world(unit), schedule, epsilon)
     if room:
         setup = dataclasses.replace(setup, recorder=PhaseRecorder(unit, reference.optimum, room))
 
-    def read(snapshot: driver.Snapshot) -> tuple[Any, ...]:
-        regrets = reference.regrets(snapshot.counts, snapshot.visits)
-        return *regrets, snapshot.phases, None if epsilon is None else snapshot.bad_episodes, snapshot.reports
+    def read(snapshot: driver.Snapshot) -> dict[str, Any]:
+        regret, pseudo_regret = reference.regrets(snapshot.counts, snapshot.visits)
+        bad_episodes = None if epsilon is None else snapshot.bad_episodes
+        series = {"phases": snapshot.phases, "bad_episodes": bad_episodes, "reports": snapshot.reports}
+        return series | {"regret": regret, "pseudo_regret": pseudo_regret}
 
-    run, series = driver.play(
-        setup, driver.start(setup, key), jnp.asarray(schedule.stops), schedule.steps, read
-    )
+    run, series = driver.play(setup, driver.start(setup, key), jnp.asarray(schedule.stops), schedule.steps, read)
     counts = setup.world.by_outcome(run.counts).reshape(-1, *setup.world.chances.shape)
     return RunResult(
         arrays.ints(np.array(schedule.checkpoints)),
-        *series,
+        **series,
         policy=compiling.as_one_kernel(lambda: driver.learned_policy(setup, run)),
         visits=arrays.total(counts, (0, 3, 4)),
         counts=arrays.total(counts, (0, 3)),

@@ -20,7 +20,7 @@ def advance(setup: Setup, run: Run, stop: Array) -> Run:
     words, start_words, keys = compiling.as_one_kernel(
         lambda: (
             random.words(run.secrets[0], times, MOVE_WORD),
-            task.horizon and random.words(run.secrets[0], times, START_WORD),
+            random.words(run.secrets[0], times[: _CHUNK if task.horizon else 1], START_WORD),
             jax.vmap(lambda time: jax.random.key_data(random.key_at(run.secrets[1], time)))(times),
         )
     )
@@ -31,9 +31,7 @@ def advance(setup: Setup, run: Run, stop: Array) -> Run:
             step = lax.rem(run.time, jnp.int32(task.horizon))
             state = jnp.where(step == 0, world.start(arrays.take(start_words, turn)), state)
         if judge := setup.judge:
-            bad = lax.cond(
-                step == 0, lambda: judge.is_bad(agent.policy(run.agent_state, task), task.H), lambda: False
-            )
+            bad = lax.cond(step == 0, lambda: judge.is_bad(agent.policy(run.agent_state, task), task.H), lambda: False)
             run = run._replace(bad_episodes=run.bad_episodes + bad)
 
         now = Observation(task, state, step, run.time + 1)
@@ -47,9 +45,7 @@ def advance(setup: Setup, run: Run, stop: Array) -> Run:
         return run._replace(
             time=run.time + 1,
             state=following,
-            counts=arrays.add_at(
-                run.counts, (step * task.allowed.size + pair) * world.moves.width + outcome, 1
-            ),
+            counts=arrays.add_at(run.counts, (step * task.allowed.size + pair) * world.moves.width + outcome, 1),
             agent_state=checked_state(agent.update(run.agent_state, transition), run.agent_state, "update"),
             illegal=run.illegal | illegal,
         )

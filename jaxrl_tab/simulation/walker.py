@@ -7,7 +7,7 @@ lane in which a budget runs out is replayed, with the same random words, to find
 """
 
 import itertools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import lax
@@ -89,9 +89,7 @@ class Walker(NamedTuple):
         return_time = elapsed / jnp.maximum(visits.max(), 1)
         length = jnp.minimum(expected / pace.lanes + 1, pace.longest_lane)
         overhead = return_time + (walk.counts.size / 16 + pace.chunk if compiling.on_cpu() else 0)
-        worthwhile = (length >= jnp.minimum(overhead, pace.longest_lane)) & (
-            2 * return_time < pace.longest_lane
-        )
+        worthwhile = (length >= jnp.minimum(overhead, pace.longest_lane)) & (2 * return_time < pace.longest_lane)
         worthwhile &= _is_running(walk) & (elapsed >= patience) & (pace.lanes > 1)
         return arrays.argmax(visits), jnp.where(worthwhile, arrays.ints(length), 0)
 
@@ -105,7 +103,7 @@ class Walker(NamedTuple):
         home = jnp.uint32(anchor) * self.chain.width
         limit = jnp.where(length > 0, (4 * length // chunk + 2) * chunk, 0)
 
-        def run_chunk(carry: tuple[Array, ...]) -> tuple[Array, ...]:
+        def run_chunk(carry: Any) -> Any:
             time, entries, earlier_ends, counts = carry
             times = time + jnp.arange(chunk, dtype=jnp.int32)[:, None]
             # Separate kernels, or XLA would compute each of these again inside whatever reads it.
@@ -146,12 +144,7 @@ class Walker(NamedTuple):
             counts=walk.counts + arrays.total(jnp.where(lane[:, None] < jnp.uint32(kept), counts, 0), 0),
         )
         walk = compiling.select(kept > 0, advanced, walk)
-        return (
-            walk,
-            jnp.uint32(kept),
-            jnp.where(kept < joined, limit, 0),
-            (kept == joined) & (4 * joined < lanes),
-        )
+        return (walk, jnp.uint32(kept), jnp.where(kept < joined, limit, 0), (kept == joined) & (4 * joined < lanes))
 
     def _follow(self, walk: Walk, lane: Array, steps: Array) -> Walk:
         """Follow one lane's random words for about `steps` steps, and stop exactly where the walk ends."""
@@ -172,18 +165,15 @@ class Walker(NamedTuple):
         """Take up to `room` steps in a scalar loop. Each draw is made a turn ahead, to see its slot."""
         slot_width = walk.counts.size // walk.budget.size
 
-        def is_affordable(carry: tuple[Array, ...]) -> Array:
+        def is_affordable(carry: Any) -> Array:
             taken, entry, following, budget, _ = carry
             left = arrays.take(budget, self._outcome(entry, following) // slot_width)
             return (taken < room) & (left > self.stop_when_spent)
 
-        def step(carry: tuple[Array, ...]) -> tuple[Array, ...]:
+        def step(carry: Any) -> Any:
             taken, entry, following, budget, counts = carry
             outcome = self._outcome(entry, following)
-            budget, counts = (
-                arrays.add_at(budget, outcome // slot_width, -1),
-                arrays.add_at(counts, outcome, 1),
-            )
+            budget, counts = (arrays.add_at(budget, outcome // slot_width, -1), arrays.add_at(counts, outcome, 1))
             word = arrays.take(words, jnp.uint32(taken + 1) % len(words))
             return taken + 1, following, self._draw(following, word), budget, counts
 
@@ -192,9 +182,7 @@ class Walker(NamedTuple):
             is_affordable, step, (jnp.int32(0), entry, self._draw(entry, words[0]), walk.budget, walk.counts)
         )
         spent = carry[0] < room
-        taken, entry, _, budget, counts = (
-            compiling.when(spent, step, carry) if self.stop_when_spent else carry
-        )
+        taken, entry, _, budget, counts = compiling.when(spent, step, carry) if self.stop_when_spent else carry
         return Walk(self.chain.split(entry)[0], walk.steps_left - taken, budget, counts, walk.stream, spent)
 
     def _play_at_once(self, walk: Walk, words: Array, room: Array) -> Walk:
@@ -208,17 +196,13 @@ class Walker(NamedTuple):
         played = arrays.ints(order < taken)
         budget, counts = walk.budget.at[slots].add(-played), walk.counts.at[outcomes].add(played)
         return Walk(
-            self.chain.split(path[taken])[0],
-            walk.steps_left - taken,
-            budget,
-            counts,
-            walk.stream,
-            blocked < room,
+            self.chain.split(path[taken])[0], walk.steps_left - taken, budget, counts, walk.stream, blocked < room
         )
 
     def _trace(self, entries: Array, words: Array) -> Array:
         """The entries that lanes pass through: the given ones, and one more for each word."""
-        return jnp.stack(list(itertools.accumulate(words, self._draw, initial=entries)))
+        path = list(itertools.accumulate([entries, *words], self._draw))
+        return jnp.stack(path)
 
     def _draw(self, entries: Array, words: Array) -> Array:
         return self.chain.draw(self._row(entries), words)

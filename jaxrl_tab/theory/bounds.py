@@ -52,9 +52,7 @@ def ucrl2_regret_bound(steps: Any, n_states: Any, n_actions: Any, diameter: Any,
 def phase_bound(steps: Any, n_states: Any, n_actions: Any) -> Any:
     """S A log2(8 T / (S A)), the most phases that UCRL2 can start in T >= S A steps; before that, T."""
     pairs = n_states * n_actions
-    return steps.__array_namespace__().where(
-        steps < pairs, steps, pairs * _log(8 * steps / pairs) / math.log(2)
-    )[()]
+    return steps.__array_namespace__().where(steps < pairs, steps, pairs * _log(8 * steps / pairs) / math.log(2))[()]
 
 
 @_formula
@@ -88,9 +86,7 @@ def lower_bound(steps: Any, n_states: Any, n_actions: Any, diameter: Any, *, pro
 
 
 @_formula
-def simulation_lemma_bound(
-    horizon: Any, reward_error: Any, transition_error: Any, *, printed: bool = False
-) -> Any:
+def simulation_lemma_bound(horizon: Any, reward_error: Any, transition_error: Any, *, printed: bool = False) -> Any:
     """H e_r + H (H - 1) / 2 e_p, which bounds a policy's change in value between two models.
 
     Their rewards differ by at most e_r, and their rows by at most e_p in L1. As `printed` in the lecture

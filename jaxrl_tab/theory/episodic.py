@@ -31,9 +31,7 @@ def induced_mdp(mdp: MDP, known: Bool[ArrayLike, " S"]) -> MDP:
     )
 
 
-def escape_probability(
-    mdp: MDP, policy: ArrayLike, known: Bool[ArrayLike, " S"], horizon: int
-) -> Float[Array, ""]:
+def escape_probability(mdp: MDP, policy: ArrayLike, known: Bool[ArrayLike, " S"], horizon: int) -> Float[Array, ""]:
     """The chance that an episode of the policy is in an unknown state at one of its H steps."""
     unknown = _unknown(mdp, known)
     # If unknown states absorb, an episode has escaped just when its last step is in one.
@@ -44,9 +42,7 @@ def escape_probability(
 def explore_or_exploit(mdp: MDP, known: Bool[ArrayLike, " S"], horizon: int) -> ExploreOrExploit:
     """Both sides of the inequality: the induced MDP's optimum loses at most H times its escape probability."""
     policy = solve_finite_horizon(induced_mdp(mdp, known), horizon).policy
-    shortfall = (
-        solve_finite_horizon(mdp, horizon).values[0] - evaluate_finite_horizon(mdp, policy, horizon).values[0]
-    )
+    shortfall = solve_finite_horizon(mdp, horizon).values[0] - evaluate_finite_horizon(mdp, policy, horizon).values[0]
     escape = escape_probability(mdp, policy, known, horizon)
     return ExploreOrExploit(
         policy, (mdp.initial * shortfall).sum(), escape, horizon * jnp.ptp(mdp.reward_range) * escape

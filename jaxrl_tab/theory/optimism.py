@@ -31,9 +31,7 @@ def is_plausible(
     states, actions, _ = jnp.indices(mdp.probabilities.shape, sparse=True)
     estimate = jnp.asarray(p_hat, float)
     distance = abs(estimate.at[states, actions, mdp.successors].add(-mdp.probabilities)).sum(-1)
-    inside = ((distance <= p_radius) | ~estimate.any(-1)) & (
-        abs(mdp.mean_rewards - jnp.asarray(r_hat)) <= r_radius
-    )
+    inside = ((distance <= p_radius) | ~estimate.any(-1)) & (abs(mdp.mean_rewards - jnp.asarray(r_hat)) <= r_radius)
     return (inside | ~mdp.allowed).all()
 
 
@@ -51,6 +49,4 @@ def optimistic_mdp(
     solution = extended_value_iteration(
         p_hat, r_hat, p_radius, r_radius, tolerance, allowed=allowed, max_reward=max_reward
     )
-    return MDP.from_arrays(
-        max_l1_ball(p_hat, p_radius, solution.values), solution.rewards, allowed=allowed
-    ), solution
+    return MDP.from_arrays(max_l1_ball(p_hat, p_radius, solution.values), solution.rewards, allowed=allowed), solution

@@ -111,9 +111,7 @@ def ucrl3_sets(c):
     ell = eta * log(log(eta * n) * log(eta**2 * n) / (d * log(eta) ** 2))
     beta = sqrt(2 * (1 + 1 / n) * log(2 * sqrt(n + 1) / d) / n)
     bernstein = sqrt(2 * c.variance * ell / n) + 7 * ell / (3 * n)
-    rewards = np.minimum(
-        1, c.r_hat + np.minimum(bernstein, sqrt((1 + 1 / n) * log(sqrt(n + 1) / d) / (2 * n)))
-    )
+    rewards = np.minimum(1, c.r_hat + np.minimum(bernstein, sqrt((1 + 1 / n) * log(sqrt(n + 1) / d) / (2 * n))))
 
     def proxy(q):
         return 0.25 if abs(q - 0.5) < 1e-9 else 0 if q in (0, 1) else (0.5 - q) / log(1 / q - 1)
@@ -131,9 +129,7 @@ def ucrl3_sets(c):
         near, edge = np.clip([centre, far], 1e-12, 1 - 1e-12)
         return far if room(edge) >= 0 else brentq(room, near, edge, xtol=1e-13)
 
-    lower, upper = (
-        np.array([end(*i, far) for i in np.ndindex(p.shape)], float).reshape(p.shape) for far in (0, 1)
-    )
+    lower, upper = (np.array([end(*i, far) for i in np.ndindex(p.shape)], float).reshape(p.shape) for far in (0, 1))
 
     def inner(s, a, u):
         v, support = u - u.min(), p[s, a] > 0
@@ -184,11 +180,7 @@ def ucbvi_q(c, bonus, steps, scale):
     ell, n, p, horizon = log(5 * c.S * c.A * steps / DELTA), c.n, c.p_hat, c.H
 
     def q_at(h, v):
-        b = (
-            np.minimum(1 / sqrt(n) + horizon / n, horizon)
-            if bonus == "practical"
-            else 7 * horizon * ell / sqrt(n)
-        )
+        b = np.minimum(1 / sqrt(n) + horizon / n, horizon) if bonus == "practical" else 7 * horizon * ell / sqrt(n)
         if bonus == "bernstein":
             arrivals = np.maximum(c.by_step[h].sum((0, 1)), 1e-9)
             doubt = np.minimum(100**2 * horizon**3 * c.S**2 * c.A * ell**2 / arrivals, horizon**2)
@@ -259,16 +251,17 @@ def run_phased(rng, p, r, steps, plan, rule="paper"):
     return c.visits, phases
 
 
+def rmax_policy(c, known):
+    return greedy(backward(c, lambda h, v: np.where(known[:, None], c.r_hat + c.p_hat @ v, 1 + v[:, None])))
+
+
 def run_rmax(rng, p, r, horizon, episodes, m, epsilon):
     """After each episode: pseudo-regret, known states, and episodes that lost more than epsilon."""
     c, known, rows, regret, bad = Counts(*r.shape, horizon), np.zeros(len(r), bool), [], 0.0, 0
     best, policy = backward(c, lambda h, v: r + p @ v), None
     for _ in range(episodes):
         if policy is None:
-            p_hat, r_hat = c.p_hat, c.r_hat
-            policy = greedy(
-                backward(c, lambda h, v: np.where(known[:, None], r_hat + p_hat @ v, 1 + v[:, None]))
-            )
+            policy = rmax_policy(c, known)
         announced, value = np.where(known, policy, c.visits.argmin(1)), np.zeros(len(r))
         for h in reversed(range(horizon)):
             value = (r + p @ value)[np.arange(len(r)), announced[h]]

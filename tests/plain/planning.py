@@ -69,6 +69,4 @@ def l1_maximum(p_hat, radius, values):
 
 
 def box_maximum(lower, upper, values):
-    return -linprog(
-        -values, A_eq=[np.ones(len(values))], b_eq=[1], bounds=list(zip(lower, upper, strict=True))
-    ).fun
+    return -linprog(-values, A_eq=[np.ones(len(values))], b_eq=[1], bounds=list(zip(lower, upper, strict=True))).fun

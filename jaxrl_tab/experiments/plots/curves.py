@@ -64,11 +64,7 @@ def against(
     An agent that lacks the parameter is a level line.
     """
     data = results.with_all_axes(data)
-    numeric = [
-        str(name)
-        for name, c in data.coords.items()
-        if c.dims in (("env",), ("agent",)) and c.dtype.kind == "f"
-    ]
+    numeric = [str(name) for name, c in data.coords.items() if c.dims in (("env",), ("agent",)) and c.dtype.kind == "f"]
     checks.choice("parameter", parameter, numeric)
     curves: dict[str, list[tuple[float, np.ndarray]]] = {}
     if data[parameter].dims == ("agent",):
@@ -86,17 +82,13 @@ def against(
     ax, ends = style.axes(ax), [np.nanmin(data[parameter]), np.nanmax(data[parameter])]
     for index, (name, points) in enumerate(curves.items()):
         swept = not np.isnan(points[0][0])
-        points = (
-            sorted(points, key=lambda point: point[0]) if swept else [(end, points[0][1]) for end in ends]
-        )
+        points = sorted(points, key=lambda point: point[0]) if swept else [(end, points[0][1]) for end in ends]
         bands = np.array([_band(values[..., -1], band, level) for _, values in points]).T
         _draw(ax, index, name, [x for x, _ in points], bands, marker="o" if swept else None)
     return _finish(ax, title, parameter, f"final {variable}", _BANDS[band].format(level), log)
 
 
-def spread(
-    data: xr.Dataset, ax: Any = None, *, env: str | None = None, variable: str = "regret", log: str = ""
-) -> Any:
+def spread(data: xr.Dataset, ax: Any = None, *, env: str | None = None, variable: str = "regret", log: str = "") -> Any:
     """The distribution of final regret over runs: for each value, the share of runs at or below it."""
     family, by_agent = _one_family(data, env, variable)
     ax = style.axes(ax)
@@ -127,9 +119,7 @@ def _one_family(data: xr.Dataset, env: str | None, variable: str) -> tuple[str, 
     for family, agent, values in statistics.series(data, variable):
         found.setdefault(family, {})[agent] = values
     if env is None and len(found) > 1:
-        raise ValueError(
-            f"the result has several environments; give env, one of {', '.join(found)}, or use panels"
-        )
+        raise ValueError(f"the result has several environments; give env, one of {', '.join(found)}, or use panels")
     env = next(iter(found)) if env is None else env
     checks.choice("env", env, found)
     return env, found[env]
@@ -142,24 +132,13 @@ def _curve_name(data: xr.Dataset, axis: str, label: str, parameter: str) -> str:
     if kinds not in data.coords:
         return "all"
     peers = data[kinds].values == data[kinds].values[place]
-    fixed = (
-        parameter,
-        axis,
-        along,
-        "agent_parameters",
-        "optimum",
-        "communicating",
-        "absorbing_states",
-        "model_digest",
-    )
+    fixed = (parameter, axis, along, "agent_parameters", "optimum", "communicating", "absorbing_states", "model_digest")
     varying = [
         str(name)
         for name, c in data.coords.items()
         if c.dims == (along,) and name not in fixed and len(set(map(str, c.values[peers]))) > 1
     ]
-    return ", ".join(
-        [str(data[kinds].values[place]), *(f"{name}={data[name].values[place]}" for name in varying)]
-    )
+    return ", ".join([str(data[kinds].values[place]), *(f"{name}={data[name].values[place]}" for name in varying)])
 
 
 def _band(values: np.ndarray, band: str, level: float) -> Any:
@@ -168,7 +147,7 @@ def _band(values: np.ndarray, band: str, level: float) -> Any:
     mean, half_width = statistics.mean_interval(values, level)
     if band == "quantile":
         return np.quantile(values, [0.5, (1 - level) / 2, (1 + level) / 2], axis=(0, 1))
-    half_width = half_width if band == "ci" else np.nan
+    half_width = half_width * (1 if band == "ci" else np.nan)
     return mean, mean - half_width, mean + half_width
 
 
@@ -181,9 +160,7 @@ def _title(data: xr.Dataset, family: str) -> str:
     data = results.with_all_axes(data)
     members = data["communicating"].values[data["family"].values == family]
     doubt = (
-        "\n(does not communicate: regret bounds do not apply)"
-        if not members.all() and "step" in data.coords
-        else ""
+        "\n(does not communicate: regret bounds do not apply)" if not members.all() and "step" in data.coords else ""
     )
     name = family + (f" ({len(members)} models)" if len(members) > 1 else "")
     return "\n".join(map(style.plain, textwrap.wrap(name.replace(",", ", "), 48))) + doubt

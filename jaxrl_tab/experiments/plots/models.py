@@ -20,9 +20,7 @@ def cells(mdp: MDP) -> dict[int, tuple[int, int]]:
     return {state: (int(match[1]), int(match[2])) for state, match in enumerate(matches) if match}
 
 
-def grid(
-    mdp: MDP, values: Any, policy: Any = None, ax: Any = None, *, shape: tuple[int, int] | None = None
-) -> Any:
+def grid(mdp: MDP, values: Any, policy: Any = None, ax: Any = None, *, shape: tuple[int, int] | None = None) -> Any:
     """Values as colours on a grid, and each state's action as an arrow or by name.
 
     States named "(row, column)" find their own place. Otherwise give `shape`, which the first states fill in
@@ -32,7 +30,7 @@ def grid(
     places = cells(mdp)
     if shape is not None:
         checks.count("the number of cells in shape", shape[0] * shape[1], high=mdp.n_states)
-        places = dict(enumerate(np.ndindex(*shape)))  # type: ignore[arg-type]
+        places = dict(enumerate(np.ndindex(*shape)))
     if not places:
         raise ValueError('give shape=(rows, columns), or name the states "(row, column)"')
     rows, columns = np.array(list(places.values())).T
@@ -41,13 +39,7 @@ def grid(
     ax = style.axes(ax)
     picture = ax.imshow(image, cmap="viridis")
     ax.figure.colorbar(picture, ax=ax, label="value")
-    ax.set(
-        facecolor="0.85",
-        xticks=[],
-        yticks=[],
-        xlim=(columns.min() - 0.5, None),
-        ylim=(None, rows.min() - 0.5),
-    )
+    ax.set(facecolor="0.85", xticks=[], yticks=[], xlim=(columns.min() - 0.5, None), ylim=(None, rows.min() - 0.5))
     if policy is not None:
         names = _action_names(mdp, policy)
         for state, (row, column) in places.items() if len(places) <= _LABELLED_CELLS else ():
@@ -97,10 +89,7 @@ def graph(mdp: MDP, policy: Any = None, ax: Any = None) -> Any:
 def _action_names(mdp: MDP, policy: Any) -> list[str]:
     checks.shape("policy", policy, (mdp.n_states,))
     actions = mdp.actions
-    return [
-        actions[checks.count("an action", action, 0, mdp.n_actions - 1)]
-        for action in np.asarray(policy).tolist()
-    ]
+    return [actions[checks.count("an action", action, 0, mdp.n_actions - 1)] for action in np.asarray(policy).tolist()]
 
 
 def _arrow(ax: Any, start: complex, end: complex, rank: int, label: str, colour: str) -> None:

@@ -43,9 +43,7 @@ def bounds(
     def bad_episodes(printed: bool) -> Any:
         if horizon is None or epsilon is None:
             raise ValueError("a bound on bad episodes needs horizon and epsilon")
-        return np.full_like(
-            t, theory.rmax_episode_bound(*sizes, horizon, epsilon / extent, delta, printed=printed)
-        )
+        return np.full_like(t, theory.rmax_episode_bound(*sizes, horizon, epsilon / extent, delta, printed=printed))
 
     curves = {
         "regret": ("UCRL2's bound", lambda: extent * theory.ucrl2_regret_bound(t, *sizes, diameter(), delta)),
@@ -63,12 +61,6 @@ def bounds(
         label, compute = curves[name]
         values = compute()
         label += " (its conditions do not hold)" if np.isnan(values).all() else ""
-        ax.plot(
-            t,
-            values,
-            color="0.35",
-            linestyle=("--", ":", "-.", (0, (6, 2, 1, 2, 1, 2)))[index % 4],
-            label=label,
-        )
+        ax.plot(t, values, color="0.35", linestyle=("--", ":", "-.", (0, (6, 2, 1, 2, 1, 2)))[index % 4], label=label)
     ax.legend(fontsize="small")
     return ax

@@ -11,10 +11,7 @@ _DASHES = ("-", "--", "-.", ":")
 
 def line(index: int) -> dict[str, Any]:
     """The colour and dashes of the index-th line."""
-    return {
-        "color": _COLOURS[index % len(_COLOURS)],
-        "linestyle": _DASHES[index // len(_COLOURS) % len(_DASHES)],
-    }
+    return {"color": _COLOURS[index % len(_COLOURS)], "linestyle": _DASHES[index // len(_COLOURS) % len(_DASHES)]}
 
 
 def axes(ax: Any) -> Any:
