@@ -11,8 +11,14 @@ settings.load_profile("seeded")
 
 
 @pytest.fixture(scope="session", autouse=True)
-def private_compilation_cache(tmp_path_factory):
-    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
+def private_compilation_cache(tmp_path_factory, worker_id):
+    """Workers and child processes share what they compile, in a folder that is new for each test run."""
+    folder = tmp_path_factory.getbasetemp()
+    folder = (folder if worker_id == "master" else folder.parent) / "compiled"
+    for name, value in ("dir", str(folder)), ("max_size", 2**31):
+        jax.config.update(f"jax_compilation_cache_{name}", value)
+        os.environ[f"JAX_COMPILATION_CACHE_{name.upper()}"] = str(value)
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
 
 
 @pytest.fixture(scope="module", autouse=True)

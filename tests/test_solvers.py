@@ -71,9 +71,26 @@ def test_average_cases(mdp, gain, policy, accuracy):
 
 def test_a_tiny_leak_to_a_better_class_is_found(accuracy):
     rows = [(0, 0, 0, 1, 1), (0, 1, 1, 1, 0), (1, 0, 0, 1 - 1e-5, 0), (1, 0, 2, 1e-5, 0), (2, 0, 2, 1, 1.001)]
-    solution = jt.solve_average(MDP.from_transitions(rows))
-    assert solution.policy[0] == 1
-    assert abs(solution.gain - 1.001).max() <= solution.error_bound + 1e-12
+    mdp = MDP.from_transitions(rows)
+    assert jt.solve_average(mdp, method="policy_iteration").policy[0] == 1
+    # The bias is 2e5, so float32 cannot certify the gain, and must not claim to.
+    solution = jt.solve_average(mdp)
+    assert abs(np.asarray(solution.gain, float) - 1.001).max() <= solution.error_bound + 1e-12
+    assert solution.converged == (accuracy < 1e-6)
+
+
+def test_classes_of_equal_gain_tie_and_the_bias_decides(accuracy):
+    rng = np.random.default_rng(0)
+    for _ in range(20):
+        low, high, leak = rng.random(3)
+        rows = [("s", 0, "a", 1, 0), ("s", 1, "b", 1, 5), ("a", 0, "a", 1, (low + high) / 2), ("far", 0, "far", 1, 9)]
+        rows += [
+            (s, 0, to, p, r)
+            for s, o, r in (("b", "c", low), ("c", "b", high))
+            for to, p in ((o, 0.5 + leak / 2), (s, 0.5 - leak / 2))
+        ]
+        solution = jt.solve_average(MDP.from_transitions(rows))
+        assert solution.converged and solution.policy[0] == 1 and np.isfinite(solution.q_values[0]).all()
 
 
 def test_the_bias_of_a_cycle():

@@ -100,6 +100,7 @@ def test_a_file_as_people_save_it(read, text):
         (HEADER.replace(",", ";") + "0;0;0;0,5;1.000\n0;0;0;0,5;2.000\n", "ambiguous"),
         (CLEAN + "1,1,1.0,1,0\n", "line 6: state '1.0' has no rows"),
         (HEADER + "home,go,Home,1,0\n", "'Home' has no rows, but 'home'"),
+        (HEADER + "home,go,home,1,0\nHOME,wait,home,1,0\n", "line 3: state 'HOME' is never entered"),
     ],
 )
 def test_a_malformed_file_gets_one_message_with_its_place(read, text, message):

@@ -30,7 +30,7 @@ class OptimisticQLearning(StepAgent):
         lowest, estimates = state
         horizon, n = self.discount / (1 - self.discount), lowest.visit_number(step)
         target = step.reward + self.discount * lowest.next_value(step) + self.scale * jnp.sqrt(horizon / n)
-        estimate = compiling.settled(moved(estimates, step, target, (horizon + 1) / (horizon + n)))
+        estimate = compiling.materialized(moved(estimates, step, target, (horizon + 1) / (horizon + n)))
         least = jnp.minimum(arrays.take(lowest.values, *place(step)), estimate)
         return lowest.written(step, least), arrays.put(estimates, place(step), estimate)
 

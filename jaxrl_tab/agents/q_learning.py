@@ -40,7 +40,7 @@ class QLearning(StepAgent):
             relative = future - backups.best(table.values[0, 0])
             future = self.discount * future if self.target == "discounted" else relative
         value = moved(table.values, step, step.reward + future, arrays.take(rates, *place(step)))
-        value, rate = compiling.settled((value, (table.visit_number(step) + 1) ** -self.decay))
+        value, rate = compiling.materialized((value, (table.visit_number(step) + 1) ** -self.decay))
         return table.written(step, value), arrays.put(rates, place(step), rate)
 
     def policy(self, state: tuple[QTable, Array], task: Task) -> Array:

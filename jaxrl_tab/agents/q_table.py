@@ -45,7 +45,7 @@ class QTable(NamedTuple):
 
     def written(self, step: Transition, value: Array) -> "QTable":
         """The table with one more visit to a transition's pair, and a new value for it."""
-        value, visits = compiling.settled((value, arrays.take(self.visits, *place(step)) + 1))
+        value, visits = compiling.materialized((value, arrays.take(self.visits, *place(step)) + 1))
         return QTable(arrays.put(self.values, place(step), value), arrays.put(self.visits, place(step), visits))
 
 

@@ -1,5 +1,6 @@
 """The command line. Nothing heavy is imported until a command runs, so help is instant."""
 
+import io
 import sys
 
 import typer
@@ -9,6 +10,8 @@ from jaxrl_tab.cli.app import app
 
 def main() -> None:
     """Run the program. A user's mistake is one line on standard error, with exit status 2."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A terminal may lack the characters of a name.
     try:
         status = app(sys.argv[1:] or ["--help"], prog_name="jaxrl-tab", standalone_mode=False)
     except typer.TyperException as error:

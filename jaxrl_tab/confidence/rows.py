@@ -44,8 +44,8 @@ class Rows:
         """Flatten one number per row."""
         return jnp.broadcast_to(arrays.floats(numbers), self.shape).ravel()
 
-    def worth(self, values: Array) -> Float[Array, "K #N"]:
-        """The value of each outcome's state."""
+    def worth(self, values: Array) -> Float[Array, "K N"]:
+        """The value of each outcome's state, broadcastable against the masses."""
         return values[:, None] if self.successors is None else arrays.take(values, self.successors)
 
     def expectation(self, values: Array) -> Array:

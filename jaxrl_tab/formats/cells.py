@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+import unicodedata
 from collections.abc import Collection
 from typing import Any
 
@@ -45,19 +46,24 @@ def clean(columns: dict[str, np.ndarray], numeric: Collection[str], first_line: 
 
 
 def refuse_near_twins(states: Any, next_states: Any) -> None:
-    """Refuse a state without rows that looks like another spelling of one with them: it would absorb."""
-    with_rows = states.cat.categories.tolist()
-    ends = set(next_states.cat.categories.tolist()).difference(with_rows)
+    """Refuse a state that has no rows, or that no row enters, if it looks like another spelling of a second."""
+    left, entered = (set(column.cat.categories.tolist()) for column in (states, next_states))
+    if left == entered:
+        return
 
     def plain(name: str) -> str:
-        return re.sub(r"(?<=[0-9])[.,]0+$", "", name.casefold().strip())
+        if name.isascii() and name.isdigit():
+            return name
+        return re.sub(r"(?<=[0-9])[.,]0+$", "", unicodedata.normalize("NFKC", name).casefold())
 
-    spellings = {plain(name): name for name in with_rows} if ends else {}
-    for name in sorted(ends):
-        if plain(name) in spellings:
-            line, twin = (next_states == name).idxmax(), spellings[plain(name)]
+    spellings = {plain(name): name for name in left & entered}
+    for name in sorted(left - entered) + sorted(entered - left):
+        twin = spellings.setdefault(plain(name), name)
+        if twin != name:
+            column, fault = (states, "is never entered") if name in left else (next_states, "has no rows")
             raise ValueError(
-                f"line {line}: state {name!r} has no rows, but {twin!r} has; spell them alike or more differently"
+                f"line {(column == name).idxmax()}: state {name!r} {fault}, but {twin!r} exists; "
+                "spell them alike, or more differently"
             )
 
 

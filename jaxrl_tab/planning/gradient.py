@@ -46,7 +46,7 @@ def policy_gradient(
         logits: (S, A), or (H, S, A) with a horizon.
         optimizer: Any optax gradient transformation. It is handed the negative objective to minimise.
         steps: The number of updates.
-        discount: As for `evaluate`; the default criterion is average reward.
+        discount: As for `suboptimality`; the default criterion is average reward.
         horizon: Likewise.
         natural: Follow the natural gradient, which for a softmax is the advantage, divided by 1 - discount
             if the horizon is infinite.

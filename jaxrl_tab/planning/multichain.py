@@ -46,9 +46,12 @@ def _evaluate_and_improve(mdp: MDP, policy: Array, tolerance: Any) -> tuple[Aver
     remainder = system.until_settled(backups.drift(chain, gain)[:, 0])
     noise = abs(system.until_settled(backups.drift_rounding(chain, gain)[:, 0]))
     gain_change = backups.drift(mdp, gain) + backups.drift(mdp, remainder)
-    changes_gain = backups.expectation(mdp, arrays.floats(backups.rises(mdp, gain) != 0))
+    # Errors in the classes' gains count only as far as an action moves chance between classes.
+    steps = jnp.diff(jnp.sort(jnp.where(system.classes.is_root, gain, jnp.nan)))
+    spacing = jnp.where(steps > 0, steps, jnp.inf).min(initial=jnp.inf)
+    changes_class = backups.expectation(mdp, jnp.minimum(abs(backups.rises(mdp, gain)) / spacing, 1))
     margin = backups.drift_rounding(mdp, gain) + backups.next_value(mdp, noise) + noise[:, None]
-    margin += 2 * jnp.minimum(class_error, solutions.acceptable_error(tolerance, scale)) * changes_gain
+    margin += 2 * jnp.minimum(class_error, solutions.acceptable_error(tolerance, scale)) * changes_class
     is_played = policy[:, None] == jnp.arange(mdp.n_actions)
     raises_gain = mdp.allowed & ~is_played & (gain_change > margin)
     keeps_gain = mdp.allowed & (is_played | (gain_change >= -margin))

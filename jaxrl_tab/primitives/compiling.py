@@ -88,7 +88,7 @@ def as_one_kernel(compute: Callable[[], T]) -> T:
     return jax.tree.unflatten(jax.tree.structure(shapes), call(list(traced.consts)))
 
 
-def settled(values: T) -> T:
+def materialized(values: T) -> T:
     """The values, computed once and now.
 
     XLA would otherwise compute them again in each reader, perhaps after a table that they came from has been

@@ -37,9 +37,9 @@ def advance(setup: Setup, run: Run, stop: Array) -> Run:
         now = Observation(task, state, step, run.time + 1)
         asked = jnp.asarray(agent.act(run.agent_state, now, random.as_key(arrays.take(keys, turn))))
         checks.shape(f"the action from {type(agent).__name__}.act", asked, ())
-        action, illegal = legal_actions(compiling.settled(asked), arrays.take(task.allowed, state))
-        pair = compiling.settled(state * task.n_actions + action)
-        following, outcome = world.moves.split(compiling.settled(world.draw(pair, arrays.take(words, turn))))
+        action, illegal = legal_actions(compiling.materialized(asked), arrays.take(task.allowed, state))
+        pair = compiling.materialized(state * task.n_actions + action)
+        following, outcome = world.moves.split(compiling.materialized(world.draw(pair, arrays.take(words, turn))))
         action = pair - state * task.n_actions
         transition = Transition(task, state, step, action, world.reward(pair, outcome), following)
         return run._replace(
