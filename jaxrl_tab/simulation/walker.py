@@ -32,7 +32,8 @@ class Pace(NamedTuple):
     @classmethod
     def for_table(cls, entries: int) -> "Pace":
         """The pace for a chain with this many outcomes in all, on the device at hand."""
-        pace = cls(64, 16, 128, 4096) if compiling.on_cpu() else cls(512, 32, 32, 1024)
+        # Each lane has a table of counts of its own, and on a CPU those should stay in the cache.
+        pace = cls(64 if entries <= 512 else 32, 16, 128, 4096) if compiling.on_cpu() else cls(512, 32, 32, 1024)
         return pace._replace(lanes=max(1, min(pace.lanes, _LANE_TABLE_ENTRIES // entries)))
 
 
@@ -88,7 +89,7 @@ class Walker(NamedTuple):
         expected = jnp.minimum(lifetimes.min(), walk.steps_left)
         return_time = elapsed / jnp.maximum(visits.max(), 1)
         length = jnp.minimum(expected / pace.lanes + 1, pace.longest_lane)
-        overhead = return_time + (walk.counts.size / 16 + pace.chunk if compiling.on_cpu() else 0)
+        overhead = return_time + (walk.counts.size / 40 + pace.chunk if compiling.on_cpu() else 0)
         worthwhile = (length >= jnp.minimum(overhead, pace.longest_lane)) & (2 * return_time < pace.longest_lane)
         worthwhile &= _is_running(walk) & (elapsed >= patience) & (pace.lanes > 1)
         return arrays.argmax(visits), jnp.where(worthwhile, arrays.ints(length), 0)
