@@ -1,7 +1,7 @@
 """Optimal values under a discount, and optimal gain."""
 
 import functools
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -20,6 +20,13 @@ METHODS = ("auto", "value_iteration", "modified_policy_iteration", "policy_itera
 _MAX_SWEEPS = 100_000
 _MAX_IMPROVEMENTS = 1_000
 _MAX_INEXACT_IMPROVEMENTS = 30  # If GMRES is getting nowhere, sweeps are the better bet.
+
+
+class _Sweeps(NamedTuple):
+    reached: Iterate
+    solution: Any
+    finished: Array
+    """Whether they met their target, which is stricter than the tolerance."""
 
 
 def solve_discounted(
@@ -103,20 +110,20 @@ def _solve(problem: Problem, method: str, max_iterations: int | None) -> Any:
     policy_sweeps = 0 if method == "value_iteration" else min(max(n_actions, 4), 8)
 
     if method == "policy_iteration":
-        return _by_policy_iteration(problem, None, None, improvements)
+        return _by_policy_iteration(problem, None, improvements)
     if method != "auto":
-        return _by_sweeps(problem, None, sweeps, policy_sweeps)[1]
+        return _by_sweeps(problem, None, sweeps, policy_sweeps).solution
     # Enough sweeps for values to cross the model, and no more than a few exact evaluations would cost.
-    reached, solution = _by_sweeps(problem, None, min(sweeps, 30 + min(n_states // 2, 500)), policy_sweeps)
-    large = n_states > linear.DIRECT_STATES
-    # Outside a trace, a stage that is not needed is not even compiled.
-    if not _known_to_hold(solution.converged):
-        improvements = min(improvements, _MAX_INEXACT_IMPROVEMENTS) if large else improvements
-        solution = _by_policy_iteration(problem, reached, solution, improvements)
-    if large and not _known_to_hold(solution.converged):
-        remaining = jnp.where(solution.converged, 0, sweeps)
-        solution = _better(solution, _by_sweeps(problem, reached, remaining, policy_sweeps)[1])
-    return solution
+    first = _by_sweeps(problem, None, min(sweeps, 60 + min(n_states // 2, 500)), policy_sweeps)
+    if _known_to_hold(first.finished):  # Outside a trace, a stage that is not needed is not even compiled.
+        return first.solution
+    if n_states <= linear.DIRECT_STATES:
+        return _by_policy_iteration(problem, first, improvements)
+    solution = _by_policy_iteration(problem, first, min(improvements, _MAX_INEXACT_IMPROVEMENTS))
+    if _known_to_hold(solution.converged):
+        return solution
+    remaining = jnp.where(solution.converged, 0, sweeps)
+    return _better(solution, _by_sweeps(problem, first.reached, remaining, policy_sweeps).solution)
 
 
 def _known_to_hold(flag: Array) -> bool:
@@ -124,24 +131,25 @@ def _known_to_hold(flag: Array) -> bool:
 
 
 def _better(one: Any, other: Any) -> Any:
-    return compiling.select(other.converged | (other.error_bound < one.error_bound), other, one)
+    return compiling.select((other.converged & ~one.converged) | (other.error_bound < one.error_bound), other, one)
 
 
 @functools.partial(jax.jit, static_argnames="policy_sweeps")
-def _by_sweeps(problem: Problem, start: Iterate | None, cap: Any, policy_sweeps: int) -> tuple[Iterate, Any]:
-    def solve() -> tuple[Iterate, Any]:
+def _by_sweeps(problem: Problem, start: Iterate | None, cap: Any, policy_sweeps: int) -> _Sweeps:
+    def solve() -> _Sweeps:
         reached = problem.sweep(start or problem.start(), cap, policy_sweeps)
-        return reached, problem.certify(reached)
+        solution = problem.certify(reached)
+        return _Sweeps(reached, solution, solution.converged & problem.is_settled(reached))
 
     return compiling.as_one_kernel(solve)
 
 
 @jax.jit
-def _by_policy_iteration(problem: Problem, start: Iterate | None, earlier: Any, cap: Any) -> Any:
-    """Solve exactly, unless an earlier solution has converged."""
+def _by_policy_iteration(problem: Problem, earlier: _Sweeps | None, cap: Any) -> Any:
+    """Solve exactly, unless earlier sweeps have finished the job."""
 
     def solve() -> Any:
-        now = start or problem.start()
+        now = earlier.reached if earlier else problem.start()
         if problem.discount is not None:
             return problem.certify(problem.improve(now, cap))
         if problem.mdp.n_actions > 1 and problem.mdp.n_states <= linear.DIRECT_STATES:
@@ -158,4 +166,4 @@ def _by_policy_iteration(problem: Problem, start: Iterate | None, earlier: Any, 
     if earlier is None:
         return compiling.as_one_kernel(solve)
     # A loop of at most one turn: unlike a branch, it is skipped when a whole batch has converged.
-    return compiling.while_loop(lambda carry: carry[1], second_try, (earlier, ~earlier.converged))[0]
+    return compiling.while_loop(lambda carry: carry[1], second_try, (earlier.solution, ~earlier.finished))[0]
