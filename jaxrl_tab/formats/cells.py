@@ -1,5 +1,6 @@
 """The cells of a model's table: names that stay text, and numbers however they were typed."""
 
+import concurrent.futures
 import contextlib
 import re
 import unicodedata
@@ -20,14 +21,11 @@ def clean(columns: dict[str, np.ndarray], numeric: Collection[str], first_line: 
 
     lines = pd.RangeIndex(first_line, first_line + len(columns["state"]))
     numeric = [name for name in columns if name in numeric]
-    rows = pd.DataFrame(
-        {
-            name: pd.Series(cells, lines, cells.dtype) if name in numeric else _names(cells)
-            for name, cells in columns.items()
-        },
-        lines,
-        copy=False,
-    )
+    named = [name for name in columns if name not in numeric]
+    with concurrent.futures.ThreadPoolExecutor() as pool:  # Factorising, the slowest step, releases the GIL.
+        names = dict(zip(named, pool.map(_names, (columns[name] for name in named)), strict=True))
+    numbers = {name: pd.Series(columns[name], lines, columns[name].dtype, copy=False) for name in numeric}
+    rows = pd.DataFrame(names | numbers, lines, copy=False)
     empty = rows.isna()
     if empty.any(axis=None):
         filled = ~empty.all(axis=1)

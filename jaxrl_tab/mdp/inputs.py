@@ -95,11 +95,11 @@ def from_transitions(rows: Iterable[Any] | Mapping[str, Any], options: Options) 
     ends = np.flatnonzero(~allowed.any(1))
     allowed[ends, 0] = True
     outcomes = Outcomes(
-        np.concatenate([state * len(actions) + action, ends * len(actions)]),
-        np.concatenate([following, ends]),
-        np.concatenate([_numbers("probabilities", columns[3]), np.ones(len(ends))]),
-        np.concatenate([_numbers("rewards", columns[4]), np.zeros(len(ends))]),
+        state * len(actions) + action, following, _numbers("probabilities", columns[3]), _numbers("rewards", columns[4])
     )
+    if len(ends):
+        loops = ends * len(actions), ends, np.ones(len(ends)), np.zeros(len(ends))
+        outcomes = Outcomes(*map(np.append, outcomes, loops))
     initial = options.initial
     if isinstance(initial, Mapping):
         initial = {str(name): chance for name, chance in initial.items()}

@@ -78,7 +78,7 @@ class Problem(NamedTuple):
             gained = (new.change - arrays.pick(new.advantages, now.policy)).max() > self._rounding_floor(new)
             usable = jnp.isfinite(new.change).all()
             return compiling.select(usable, new, now), usable & (
-                gained | (jnp.ptp(new.change) < jnp.ptp(now.change) / 2)
+                gained | (arrays.span(new.change) < arrays.span(now.change) / 2)
             )
 
         def proceed(carry: tuple[Iterate, Array]) -> Array:
@@ -88,14 +88,14 @@ class Problem(NamedTuple):
 
     def is_settled(self, now: Iterate) -> Array:
         """Whether the target is met, or the span is mere rounding, or the numbers are not finite."""
-        span = jnp.ptp(now.change)
+        span = arrays.span(now.change)
         return ~((self._amplification * span / 2 > self._target(now)) & (span > self._rounding_floor(now)))
 
     def certify(self, now: Iterate) -> DiscountedSolution | AverageSolution:
         """The solution that an iterate gives, with a bound on its error."""
         mdp, level, tiny = self.mdp, _middle(now.change), arrays.epsilon()
         # The rounding of the drift needs another pass over the model, unless a crude bound on it will do.
-        crude = backups.mean_rounding(mdp) * jnp.ptp(now.values)
+        crude = backups.mean_rounding(mdp) * arrays.span(now.values)
         rounding = lax.cond(
             self._amplification * crude < self._target(now) / 20,
             lambda: jnp.full(mdp.allowed.shape, crude),
@@ -136,24 +136,24 @@ class Problem(NamedTuple):
         return 1.0 if self.discount is None else self.discount.factor / self.discount.leak
 
     def _reward_scale(self, now: Iterate) -> Array:
-        return arrays.pick(backups.reward_sizes(self.mdp), now.policy).max()
+        return arrays.extremes(arrays.pick(backups.reward_sizes(self.mdp), now.policy))[1]
 
     def _scale(self, now: Iterate) -> Array:
         """The size of the answer: of the values, or of the rewards that a gain averages."""
         if self.discount is None:
             return self._reward_scale(now)
         estimate = now.values + now.change + self._amplification * _middle(now.change)
-        return jnp.maximum(abs(estimate).max(), self._reward_scale(now))
+        return jnp.maximum(arrays.extremes(abs(estimate))[1], self._reward_scale(now))
 
     def _target(self, now: Iterate) -> Array:
         return solutions.target_error(self.tolerance, self._scale(now))
 
     def _rounding_floor(self, now: Iterate) -> Array:
-        return 2 * arrays.epsilon() * (jnp.ptp(now.values) + self._reward_scale(now))
+        return 2 * arrays.epsilon() * (arrays.span(now.values) + self._reward_scale(now))
 
 
 def _middle(values: Array) -> Array:
-    return (values.max() + values.min()) / 2
+    return jnp.add(*arrays.extremes(values)) / 2
 
 
 def _centred(values: Array) -> Array:

@@ -80,6 +80,22 @@ def fold(combine: Callable[[Array, Array], Array], array: Array, axis: int = 0) 
     return functools.reduce(combine, parts)
 
 
+def extremes(values: Array) -> tuple[Array, Array]:
+    """The least and the largest entry of a vector. Long ones are first folded, since that vectorises."""
+    size = len(values)
+    if size < 4 * _UNROLLED_AXIS or not compiling.on_cpu():
+        return values.min(), values.max()
+    width = -(-size // _UNROLLED_AXIS)
+    parts = [values[start : start + width] for start in (*range(0, size - width, width), size - width)]
+    return functools.reduce(jnp.minimum, parts).min(), functools.reduce(jnp.maximum, parts).max()
+
+
+def span(values: Array) -> Array:
+    """max - min of a vector."""
+    least, largest = extremes(values)
+    return largest - least
+
+
 def first(flags: Array) -> Array:
     """The index of the first true flag on the last axis, or the length of that axis if there is none."""
     size = flags.shape[-1]
