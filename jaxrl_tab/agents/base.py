@@ -55,7 +55,7 @@ class Agent:
                 checks.number(name, value, low, high, ends=ends)
                 if field.metadata["whole"] and not checks.is_traced(value) and np.any(np.mod(value, 1)):
                     raise ValueError(f"{name} must be a whole number, not {value}")
-            if type(value) is int and not isinstance(field.default, int):
+            if type(value) is int and not (isinstance(field.default, int) and abs(value) < 2**31):
                 object.__setattr__(self, field.name, float(value))  # So that 1 and 0.5 share a compilation.
 
     def tree_flatten(self) -> tuple[list[Any], tuple[Any, ...]]:

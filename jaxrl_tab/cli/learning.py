@@ -40,7 +40,8 @@ def sweep(
         raise ValueError("--shard needs --out, and takes no --plot: merge the shards, and then plot")
     # A study that is being extended draws its figure again.
     output.check_figure(plot, overwrite or (out is not None and out.exists()))
-    hosts.connect(cluster[0], *map(parse_value, cluster[1:]))
+    if shard is None or any(cluster):  # Tasks that each take a shard work alone, even in one Slurm step.
+        hosts.connect(cluster[0], *map(parse_value, cluster[1:]))
     caching.keep_compilations()
     _finish(Study.load(path), out, plot, overwrite, None if shard is None else tuple(map(int, shard.split("/"))))
 

@@ -15,6 +15,7 @@ import jaxrl_tab
 from jaxrl_tab import agents, checks
 from jaxrl_tab.mdp import MDP, require_single, unstack
 from jaxrl_tab.planning.finite_horizon import checked_horizon
+from jaxrl_tab.primitives import compiling
 from jaxrl_tab.simulation import driver, sampling
 from jaxrl_tab.simulation.accounting import Reference
 from jaxrl_tab.simulation.run import Setup
@@ -23,7 +24,7 @@ from jaxrl_tab.simulation.schedule import Schedule
 
 def in_float64_on_host(function: Any, *arguments: Any, **keywords: Any) -> Any:
     """Call a function as reference values are computed: on the CPU, in float64."""
-    with jax.enable_x64(True), jax.default_device(jax.local_devices(backend="cpu")[0]):
+    with compiling.on_host(float64=True):
         return function(*arguments, **keywords)
 
 

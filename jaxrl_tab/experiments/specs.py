@@ -9,12 +9,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
 from jaxrl_tab import agents, checks, envs, formats
 from jaxrl_tab.formats import gym
 from jaxrl_tab.mdp import MDP, restart, stack
+from jaxrl_tab.primitives import compiling
 
 MAX_FAMILY = 100_000
 _SETTING = r"\s*[A-Za-z_][\w-]*\s*="
@@ -124,7 +124,7 @@ def _built_in(name: str, parameters: dict[str, Any]) -> list[MDP]:
 
     def member(seed: int) -> MDP:
         # On the host and in float32, so that a seed names one model on every device and in every command.
-        with jax.enable_x64(False), jax.default_device(jax.local_devices(backend="cpu")[0]):
+        with compiling.on_host(float64=False):
             return build(key_data(seed), **parameters).on_host()
 
     models = [member(first)]

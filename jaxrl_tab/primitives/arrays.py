@@ -38,7 +38,7 @@ def total(counts: Array, axis: int | tuple[int, ...] | None = None) -> Array:
 
 def take(table: Array, *indices: Any) -> Array:
     """`table[indices]`, for indices known to be in range."""
-    return table.at[indices].get(mode="promise_in_bounds", wrap_negative_indices=False)
+    return jnp.asarray(table).at[indices].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
 def put(table: Array, index: tuple[Any, ...], value: Any) -> Array:

@@ -5,9 +5,9 @@ instead emit a whole call as one native function, but on its own does so only fo
 `as_one_kernel` asks for that whenever the code is fit for it. On an accelerator loops are left alone.
 """
 
+import contextlib
 import functools
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import jax
@@ -35,9 +35,20 @@ _SAFE_PRIMITIVES = frozenset(
 _pretend_accelerator = jax.make_user_context(default_value=False)
 
 
-def accelerator_settings() -> AbstractContextManager:
+def accelerator_settings() -> contextlib.AbstractContextManager:
     """Trace the code that an accelerator would get, whatever the device: for tests and for export."""
     return _pretend_accelerator(True)
+
+
+@contextlib.contextmanager
+def on_host(*, float64: bool) -> Iterator[None]:
+    """Compute on the host's CPU, in a stated precision."""
+    try:
+        device = jax.local_devices(backend="cpu")[0]
+    except RuntimeError:  # JAX_PLATFORMS has ruled the CPU out.
+        device = None
+    with jax.enable_x64(float64), jax.default_device(device):
+        yield
 
 
 def on_cpu() -> bool:
