@@ -9,9 +9,9 @@ import numpy as np
 
 from jaxrl_tab.cli import caching, output
 from jaxrl_tab.experiments import specs
-from jaxrl_tab.experiments.cells import in_float64_on_host
 from jaxrl_tab.mdp import MDP, inputs
 from jaxrl_tab.planning import evaluation, finite_horizon, hardness, solvers
+from jaxrl_tab.primitives import compiling
 
 
 def solve(
@@ -34,9 +34,8 @@ def solve(
     mdp = specs.build_environment(env)
     if mdp.probabilities.ndim != 3:
         raise ValueError(f"{env} is a family; solve takes one model, so leave out count")
-    answer = in_float64_on_host(
-        _answer, mdp, discount, horizon, with_hardness, method=method, max_iterations=max_iterations
-    )
+    with compiling.on_host(float64=True):
+        answer = _answer(mdp, discount, horizon, with_hardness, method=method, max_iterations=max_iterations)
     if as_json:
         print(json.dumps(_strict(answer), allow_nan=False))
     else:

@@ -22,12 +22,6 @@ from jaxrl_tab.simulation.run import Setup
 from jaxrl_tab.simulation.schedule import Schedule
 
 
-def in_float64_on_host(function: Any, *arguments: Any, **keywords: Any) -> Any:
-    """Call a function as reference values are computed: on the CPU, in float64."""
-    with compiling.on_host(float64=True):
-        return function(*arguments, **keywords)
-
-
 @dataclasses.dataclass
 class Environment:
     """One model of a sweep. The members of a stack share a family."""
@@ -54,7 +48,8 @@ class Environment:
 
     @functools.cached_property
     def reference(self) -> Reference:
-        reference = in_float64_on_host(Reference.of, require_single(self.mdp), self.horizon)
+        with compiling.on_host(float64=True):
+            reference = Reference.of(require_single(self.mdp), self.horizon)
         if not reference.converged:
             raise ValueError(f"{self.label}: the optimum did not converge in float64, so regret cannot be measured")
         return reference

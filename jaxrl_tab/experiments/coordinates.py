@@ -10,7 +10,7 @@ from jaxrl_tab import agents as agents_module
 from jaxrl_tab.agents import Agent
 from jaxrl_tab.experiments.cells import Environment
 from jaxrl_tab.experiments.specs import agent_parameters
-from jaxrl_tab.mdp import absorbing_states
+from jaxrl_tab.simulation.accounting import absorbing_names
 from jaxrl_tab.simulation.schedule import Schedule
 
 _RESERVED = (
@@ -67,8 +67,7 @@ def describe(
 
 def _absorbing(environment: Environment) -> str:
     """The names of the first few absorbing states of a model that does not communicate, as JSON."""
-    ends: Any = [] if environment.reference.communicating else np.flatnonzero(absorbing_states(environment.mdp))[:6]
-    return json.dumps([environment.mdp.states[state] for state in ends])
+    return json.dumps(absorbing_names(environment.mdp, environment.reference.communicating))
 
 
 def _table_axes(models: list[Any], horizon: int | None) -> dict[str, Any]:

@@ -21,7 +21,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, PartitionSpec
 
-from jaxrl_tab.experiments.cells import Cell, in_float64_on_host
+from jaxrl_tab.experiments.cells import Cell
 from jaxrl_tab.experiments.specs import key_data
 from jaxrl_tab.planning import evaluation, policies
 from jaxrl_tab.primitives import compiling
@@ -201,7 +201,8 @@ class _Series:
 def _details(cell: Cell, learned: np.ndarray, visits: np.ndarray) -> dict[str, np.ndarray]:
     """The final policies and visits of some runs, with each policy's exact suboptimality."""
     mdp, horizon = cell.environment.mdp, cell.schedule.horizon
-    losses = [float(in_float64_on_host(evaluation.suboptimality, mdp, policy, horizon=horizon)) for policy in learned]
+    with compiling.on_host(float64=True):
+        losses = [float(evaluation.suboptimality(mdp, policy, horizon=horizon)) for policy in learned]
     if horizon is not None:
         visits = visits.sum(1, dtype=np.int32)
         if policies.is_stationary(learned[0]):
@@ -216,13 +217,13 @@ def _details(cell: Cell, learned: np.ndarray, visits: np.ndarray) -> dict[str, n
 def _programs(devices: tuple[Any, ...]) -> tuple[Any, Any, Any]:
     """The compiled start, advance and conclusion of a block on each device."""
 
-    def for_blocks(function: Callable[..., Any], **options: Any) -> Any:
+    def for_blocks(function: Callable[..., Any]) -> Any:
         batched: Any = jax.vmap(function)
         if len(devices) > 1:
             split = PartitionSpec("runs")
             mesh = Mesh(np.array(devices), ("runs",))
             batched = jax.shard_map(batched, mesh=mesh, in_specs=split, out_specs=split, check_vma=False)
-        return jax.jit(batched, compiler_options=_CPU_OPTIONS if devices[0].platform == "cpu" else None, **options)
+        return jax.jit(batched, compiler_options=_CPU_OPTIONS if devices[0].platform == "cpu" else None)
 
     def start(setup: Any, words: Any) -> Any:
         return compiling.as_one_kernel(

@@ -9,7 +9,7 @@ from jaxtyping import Array, Float
 
 from jaxrl_tab import checks
 from jaxrl_tab.agents.messages import Task
-from jaxrl_tab.mdp import MDP
+from jaxrl_tab.mdp import MDP, absorbing_states
 from jaxrl_tab.planning import evaluation, hardness
 from jaxrl_tab.simulation.run import Judge, Setup
 from jaxrl_tab.simulation.sampling import World
@@ -64,6 +64,11 @@ class Reference(NamedTuple):
 
 class JaxrlTabWarning(UserWarning):
     """A result that does not mean what it usually does."""
+
+
+def absorbing_names(mdp: MDP, communicating: Any) -> list[str]:
+    """For `concerns`: the first few absorbing states of a model that does not communicate."""
+    return [] if communicating else [mdp.states[s] for s in np.flatnonzero(absorbing_states(mdp))[:6]]
 
 
 def concerns(failures: int, communicating: bool, absorbing: list[str], horizon: int | None) -> list[str]:

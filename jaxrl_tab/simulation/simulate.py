@@ -14,7 +14,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxrl_tab import checks
 from jaxrl_tab.agents.base import Agent, PhasedAgent
-from jaxrl_tab.mdp import MDP, absorbing_states, require_single
+from jaxrl_tab.mdp import MDP, require_single
 from jaxrl_tab.planning.finite_horizon import checked_horizon
 from jaxrl_tab.primitives import arrays, compiling
 from jaxrl_tab.simulation import accounting, driver, sampling
@@ -95,7 +95,7 @@ def simulate(
 
     if not result.legal:
         raise accounting.illegal_action(agent)
-    ends = [] if result.communicating else [mdp.states[s] for s in np.flatnonzero(absorbing_states(model))[:6]]
+    ends = accounting.absorbing_names(mdp, result.communicating)
     messages = accounting.concerns(int(result.planner_failures), bool(result.communicating), ends, horizon)
     if not (result.converged or result.planner_failures):
         messages.append("the model's optimum did not converge, so the regret is unreliable; try float64")
