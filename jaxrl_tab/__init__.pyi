@@ -17,9 +17,13 @@ from .formats import save as save
 from .formats.gym import from_gymnasium as from_gymnasium
 from .formats.gym import to_gymnasium as to_gymnasium
 from .mdp import MDP as MDP
+from .mdp import Staged as Staged
+from .mdp import Switching as Switching
 from .mdp import absorbing_states as absorbing_states
 from .mdp import restart as restart
 from .mdp import stack as stack
+from .mdp import staged as staged
+from .mdp import switching as switching
 from .planning.evaluation import evaluate_average as evaluate_average
 from .planning.evaluation import evaluate_discounted as evaluate_discounted
 from .planning.evaluation import occupancy as occupancy

@@ -3,18 +3,21 @@
 import dataclasses
 import unicodedata
 from collections.abc import Mapping
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jaxrl_tab import checks
-from jaxrl_tab.mdp import labels
+from jaxrl_tab.mdp import labels, storage
+from jaxrl_tab.mdp.storage import LongRows, Outcomes
 
 ROW_SUM_TOLERANCE = 1e-3 + 1e-6  # The slack lets three entries of 0.333 through.
 ROUNDING = 4 * float(np.finfo(np.float32).eps)  # How far a few operations in float32 may move a number, relatively.
-REWARD_NOISES = ("none", "bernoulli")
+REWARD_NOISES = ("none", "bernoulli", "gaussian")
+ENTRIES_WORTH_SPLITTING = 2**20  # A smaller table is cheap whatever its padding, and simpler without long rows.
+_SAVING_WORTH_SPLITTING = 4
 
 
 @dataclasses.dataclass(frozen=True)
@@ -23,6 +26,7 @@ class Options:
 
     initial: Any = None
     reward_noise: str = "none"
+    reward_std: Any = None
     reward_range: Any = None
     state_names: Any = None
     action_names: Any = None
@@ -35,6 +39,7 @@ class Options:
             checks.choice("keyword", keyword, [field.name for field in dataclasses.fields(cls)])
         options = cls(**keywords)
         checks.choice("reward_noise", options.reward_noise, REWARD_NOISES)
+        deviation(options.reward_noise, options.reward_std)
         checks.choice("storage", options.storage, ("auto", "sparse", "dense"))
         if options.normalize not in (True, False):
             raise ValueError(f"normalize must be true or false, not {options.normalize!r}")
@@ -44,13 +49,15 @@ class Options:
         return options
 
 
-class Outcomes(NamedTuple):
-    """One entry per outcome, in any order. `pair` is state * n_actions + action."""
-
-    pair: np.ndarray
-    next_state: np.ndarray
-    probability: np.ndarray
-    reward: np.ndarray
+def deviation(reward_noise: str, reward_std: Any) -> Any:
+    """The `reward_std` field of one model: a scalar array with Gaussian noise, and otherwise `None`."""
+    if reward_noise != "gaussian":
+        if reward_std is not None:
+            raise ValueError(f"reward_std needs reward_noise='gaussian', not {reward_noise!r}; give both or neither")
+        return None
+    reward_std = 1.0 if reward_std is None else reward_std
+    checks.scalar("reward_std", reward_std, 0, checks.MAX_REWARD)
+    return numbers("reward_std", reward_std, jnp if checks.is_traced(reward_std) else np)
 
 
 def assemble(outcomes: Outcomes, allowed: np.ndarray, options: Options, is_cost: bool = False) -> dict[str, Any]:
@@ -79,13 +86,13 @@ def assemble(outcomes: Outcomes, allowed: np.ndarray, options: Options, is_cost:
         outcomes = outcomes._replace(reward=np.where(infeasible, 0, outcomes.reward))
     if not allowed.any(1).all():
         raise ValueError(f"{state(int(allowed.any(1).argmin()))} has no allowed action")
-    outcomes = _keep(outcomes, allowed.ravel()[outcomes.pair])
+    outcomes = outcomes.select(allowed.ravel()[outcomes.pair])
     chances, rewards = outcomes.probability, outcomes.reward
     refuse(~(np.isfinite(chances) & (chances >= 0)), "probability", chances, "it must be from 0 to 1")
     advice = f"it must be finite and at most {checks.MAX_REWARD:g} in size (`allowed` rules out an action)"
     refuse(~(abs(rewards) <= checks.MAX_REWARD), *(("cost", -rewards) if is_cost else ("reward", rewards)), advice)
 
-    outcomes = _keep(outcomes, chances > 0)
+    outcomes = outcomes.select(chances > 0)
     sums = np.bincount(outcomes.pair, outcomes.probability, allowed.size)
     off = allowed.ravel() & ((sums == 0) if options.normalize else (abs(sums - 1) > ROW_SUM_TOLERANCE))
     if off.any():
@@ -108,6 +115,7 @@ def assemble(outcomes: Outcomes, allowed: np.ndarray, options: Options, is_cost:
         "initial": start_distribution(options.initial, n_states, states),
         "reward_range": np.array([low, high], np.float64),
         "reward_noise": options.reward_noise,
+        "reward_std": deviation(options.reward_noise, options.reward_std),
         "state_names": states,
         "action_names": actions,
         "is_cost": is_cost,
@@ -122,12 +130,21 @@ def default_range(least: Any, most: Any) -> tuple[Any, Any]:
     return low, xp.where(fits, 1.0, xp.where(flat, xp.maximum(most, 0), most))
 
 
-def reward_hull(probabilities: Any, rewards: Any, allowed: Any) -> tuple[Any, Any]:
+def reward_hull(probabilities: Any, rewards: Any, allowed: Any, long_rows: LongRows | None = None) -> tuple[Any, Any]:
     """The least and the greatest reward that can be paid, for each model of a stack."""
-    xp: Any = jnp if checks.is_traced(probabilities, rewards, allowed) else np
-    possible = allowed[..., None] if rewards.shape[-1] == 1 else allowed[..., None] & (probabilities > 0)
-    axes = (-3, -2, -1)
-    return xp.where(possible, rewards, xp.inf).min(axes), xp.where(possible, rewards, -xp.inf).max(axes)
+    xp: Any = jnp if checks.is_traced(probabilities, rewards, allowed, long_rows) else np
+
+    def hull(possible: Any, table: Any, axes: tuple[int, ...]) -> tuple[Any, Any]:
+        return xp.where(possible, table, xp.inf).min(axes), xp.where(possible, table, -xp.inf).max(axes)
+
+    if rewards.shape[-1] == 1:
+        return hull(allowed[..., None], rewards, (-3, -2, -1))
+    least, most = hull(allowed[..., None] & (probabilities > 0), rewards, (-3, -2, -1))
+    if long_rows is None:
+        return least, most
+    possible = storage.at_pairs(allowed, long_rows.pairs)[..., None] & (long_rows.probabilities > 0)
+    long_least, long_most = hull(possible, long_rows.rewards, (-2, -1))
+    return xp.minimum(least, long_least), xp.maximum(most, long_most)
 
 
 def holds(reward_range: Any, least: Any, most: Any) -> Any:
@@ -145,9 +162,11 @@ def fitted_range(reward_range: Any, least: Any, most: Any) -> Any:
 
 
 @jax.jit
-def traced_range(reward_range: Any, probabilities: Any, rewards: Any, allowed: Any) -> Any:
+def traced_range(
+    reward_range: Any, probabilities: Any, rewards: Any, allowed: Any, long_rows: LongRows | None = None
+) -> Any:
     """`fitted_range` for tables that cannot be inspected, and so cannot be refused. No gradient reaches them."""
-    hull = reward_hull(*jax.lax.stop_gradient((probabilities, rewards)), allowed)
+    hull = reward_hull(*jax.lax.stop_gradient((probabilities, rewards, allowed, long_rows)))
     return fitted_range(reward_range, *hull).astype(reward_range.dtype)
 
 
@@ -226,45 +245,29 @@ def _start_index(state: Any, n_states: int, index: dict[str, int], by_name: bool
     return checks.count("initial", int(name) if labels.all_integers([name]) else state, 0, n_states - 1)
 
 
-def _keep(outcomes: Outcomes, wanted: np.ndarray) -> Outcomes:
-    return outcomes if wanted.all() else Outcomes(*(column[wanted] for column in outcomes))
-
-
-def _lay_out(outcomes: Outcomes, allowed: np.ndarray, storage: str) -> dict[str, Any]:
+def _lay_out(outcomes: Outcomes, allowed: np.ndarray, form: str) -> dict[str, Any]:
+    """Store the outcomes in the form that the `storage` option asks for."""
     n_states, n_actions = allowed.shape
-    if (np.diff(outcomes.pair) < 0).any():
-        order = np.argsort(outcomes.pair, kind="stable")
-        outcomes = Outcomes(*(column[order] for column in outcomes))
-    pair, next_state, probability, reward = outcomes
-    sizes = np.bincount(pair, minlength=allowed.size)
-    width = int(sizes.max())
+    sizes = np.bincount(outcomes.pair, minlength=allowed.size)
+    width = _best_width(sizes, n_states) if form == "auto" else int(sizes.max())
 
-    what = "the model (states x actions x outcomes)"
-    checks.table(what, n_states, n_actions, n_states if storage == "dense" else width)
+    checks.table(storage.MODEL_SIZE, n_states, n_actions, n_states if form == "dense" else width)
     dense_is_cheap = 2 * width > n_states and allowed.size * n_states <= checks.MAX_TABLE_ENTRIES
-    dense = storage == "dense" or (storage == "auto" and dense_is_cheap)
-    if dense and np.bincount(pair * n_states + next_state).max() > 1:
-        if storage == "dense":
+    dense = form == "dense" or (form == "auto" and dense_is_cheap)
+    if dense and np.bincount(outcomes.pair * n_states + outcomes.next_state).max() > 1:
+        if form == "dense":
             raise ValueError("dense storage cannot hold two outcomes of a pair with the same next state")
         dense = False
-    width = n_states if dense else width
-    slot = pair * width + (next_state if dense else np.arange(len(pair)) - (sizes.cumsum() - sizes)[pair])
+    return storage.tabulate(outcomes, n_states, n_actions, None if dense else width)
 
-    def spread(column: np.ndarray, padding: np.ndarray) -> np.ndarray:
-        table = np.repeat(padding.astype(column.dtype), width)
-        table[slot] = column
-        return table.reshape(n_states, n_actions, width)
 
-    # Padding, and the one outcome of a pair that is not allowed, lead back to the pair's own state.
-    own_state = np.repeat(np.arange(n_states), n_actions)
-    probabilities = spread(probability, np.zeros(allowed.size))
-    s, a = np.nonzero(~allowed)
-    probabilities[s, a, s if dense else 0] = 1
-    pair_reward = np.zeros(allowed.size)
-    pair_reward[pair] = reward
-    per_pair = np.array_equal(pair_reward[pair], reward)
-    return {
-        "next_states": None if dense else spread(next_state.astype(np.int32), own_state),
-        "probabilities": probabilities,
-        "rewards": pair_reward.reshape(*allowed.shape, 1) if per_pair else spread(reward, 0 * pair_reward),
-    }
+def _best_width(sizes: np.ndarray, n_states: int) -> int:
+    """The width of the ordinary rows: that of the longest, unless a few long rows would save much memory."""
+    longest = int(sizes.max())
+    padded_entries = len(sizes) * longest
+    if padded_entries <= ENTRIES_WORTH_SPLITTING:
+        return longest
+    widths = np.unique(np.maximum(sizes, storage.LEAST_WIDTH_BESIDE_LONG_ROWS))
+    n_long = len(sizes) - np.searchsorted(np.sort(sizes), widths, side="right")
+    entries = len(sizes) * widths + n_long * max(n_states, longest)
+    return int(widths[entries.argmin()]) if _SAVING_WORTH_SPLITTING * entries.min() < padded_entries else longest

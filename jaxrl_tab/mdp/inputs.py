@@ -10,7 +10,8 @@ import numpy as np
 
 from jaxrl_tab import checks
 from jaxrl_tab.mdp import building, labels
-from jaxrl_tab.mdp.building import Options, Outcomes
+from jaxrl_tab.mdp.building import Options
+from jaxrl_tab.mdp.storage import Outcomes
 
 LAYOUTS = ("sas", "ass", "ssa")
 _SHAPES = {"sas": "(S, A, S)", "ass": "(A, S, S)", "ssa": "(S, S, A)"}
@@ -232,6 +233,7 @@ def _from_traced(transitions: Any, rewards: Any, allowed: Any, options: Options)
         "initial": building.start_distribution(options.initial, n_states, states),
         "reward_range": building.traced_range(stated, transitions, rewards, allowed),
         "reward_noise": options.reward_noise,
+        "reward_std": building.deviation(options.reward_noise, options.reward_std),
         "state_names": states,
         "action_names": labels.names("action_names", options.action_names, n_actions),
     }

@@ -9,7 +9,8 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxrl_tab import checks
-from jaxrl_tab.mdp import building, editing, inputs, tables
+from jaxrl_tab.mdp import building, editing, inputs, storage, tables
+from jaxrl_tab.mdp.storage import LongRows
 from jaxrl_tab.primitives import arrays
 
 _TINY = np.finfo(np.float64).tiny  # The row of a pair that is not allowed may be all zeros.
@@ -35,13 +36,17 @@ class MDP:
     initial: Float[Array, " S"]
     """The distribution of the first state."""
     reward_range: Float[Array, " 2"]
-    """The bounds on rewards that learners are told."""
+    """The bounds on rewards that learners are told. With Gaussian noise they bound the means alone."""
     reward_noise: str = dataclasses.field(default="none", metadata={"static": True})
-    """"none", or "bernoulli", which pays the two ends of the range with the stated mean."""
+    """"none"; "bernoulli", which pays the two ends of the range with the stated mean; or "gaussian"."""
     state_names: tuple[str, ...] | None = dataclasses.field(default=None, metadata={"static": True})
     action_names: tuple[str, ...] | None = dataclasses.field(default=None, metadata={"static": True})
     is_cost: bool = dataclasses.field(default=False, metadata={"static": True})
     """Whether the model was stated in costs. `rewards` then holds their negatives, and is maximised as ever."""
+    reward_std: Float[Array, ""] | None = None
+    """The standard deviation of Gaussian noise, in the units of the rewards. `None` with any other noise."""
+    long_rows: LongRows | None = None
+    """The pairs with more than K outcomes, if any. Their rows in the tables above have probabilities of zero."""
 
     @classmethod
     def from_arrays(
@@ -62,10 +67,10 @@ class MDP:
                 holds one (S, S) matrix per action. It is never guessed from the shape.
             allowed: (S, A) booleans. The rows of other pairs are ignored.
             **options: Shared by every constructor. `initial`: a state, a distribution, or a mapping from
-                states to probabilities (default: the first state). `reward_noise`: "none" or "bernoulli".
-                `reward_range`: by default (0, 1) if every reward fits, else their hull. `state_names` and
-                `action_names`. `normalize`: rescale rows however far from 1 they sum. `storage`: "auto",
-                "sparse" or "dense".
+                states to probabilities (default: the first state). `reward_noise`: "none", "bernoulli" or
+                "gaussian". `reward_std`: the standard deviation of Gaussian noise (default 1). `reward_range`:
+                by default (0, 1) if every mean reward fits, else their hull. `state_names` and `action_names`.
+                `normalize`: rescale rows however far from 1 they sum. `storage`: "auto", "sparse" or "dense".
 
         Returns:
             The model.
@@ -120,14 +125,12 @@ class MDP:
         model = require_single(self).on_host()
         if not sparse:
             checks.table("dense transitions (try sparse=True)", self.n_states, self.n_actions, self.n_states)
-        rows = np.repeat(np.arange(self.n_states), self.n_outcomes)
-        matrices = [
-            scipy.sparse.csr_array(
-                ((model.probabilities[:, a] * model.allowed[:, a, None]).ravel(), (rows, columns.ravel())),
-                shape=(self.n_states,) * 2,
-            )
-            for a, columns in enumerate(np.asarray(model.successors).swapaxes(0, 1))
-        ]
+        outcomes = storage.possible(model)
+        matrices = []
+        for action in range(self.n_actions):
+            pair, next_state, probability, _ = outcomes.select(outcomes.pair % self.n_actions == action)
+            entries = probability, (pair // self.n_actions, next_state)
+            matrices.append(scipy.sparse.csr_array(entries, shape=(self.n_states,) * 2))
         transitions = matrices if sparse else np.stack([m.toarray() for m in matrices], layout.index("a"))
         return transitions, np.asarray(model.mean_rewards)
 
@@ -156,7 +159,20 @@ class MDP:
         """The expected reward of each pair."""
         if self.rewards.shape[-1] == 1:
             return self.rewards[..., 0]
-        return (self.probabilities * self.rewards).sum(-1)
+        means = (self.probabilities * self.rewards).sum(-1)
+        if self.long_rows is None:
+            return means
+        long = self.long_rows
+        return storage.with_pairs(means, long.pairs, (long.probabilities * long.rewards).sum(-1))
+
+    @property
+    def long_rewards(self) -> Float[Array, "D #W"]:
+        """The mean rewards of the long rows' outcomes. The last axis has length 1 if they depend on the pair alone."""
+        if self.long_rows is None:
+            raise ValueError("this model has no long rows; `rewards` holds all its rewards")
+        if self.rewards.shape[-1] > 1:
+            return self.long_rows.rewards
+        return storage.at_pairs(self.rewards[..., 0], self.long_rows.pairs)[..., None]
 
     @property
     def states(self) -> tuple[str, ...]:
@@ -176,6 +192,7 @@ class MDP:
 
         Args:
             **fields: New values. `rewards` may be (S, A), and `initial` anything that `from_arrays` takes.
+                In a model with long rows, a table with an entry for each outcome needs `long_rows` beside it.
 
         Returns:
             The new model.
@@ -217,6 +234,9 @@ class MDP:
             return rows if original.dtype == np.float64 else rows / rows.sum(-1, keepdims=True).clip(_TINY)
 
         model = jax.tree.map(to_numpy, self)
+        if self.long_rows is not None and model.long_rows is not None:
+            rows: Any = rescaled(self.long_rows.probabilities, model.long_rows.probabilities)
+            model = model.replace_unchecked(long_rows=model.long_rows._replace(probabilities=rows))
         return model.replace_unchecked(
             probabilities=rescaled(self.probabilities, model.probabilities),
             initial=rescaled(self.initial, model.initial),
@@ -226,16 +246,28 @@ class MDP:
         if np.ndim(self.probabilities) < 3:  # JAX's own placeholders for leaves.
             return "MDP(...)"
         batch = f"stack={self.probabilities.shape[:-3]}, " if self.probabilities.ndim > 3 else ""
-        storage = "dense" if self.next_states is None else f"n_outcomes={self.n_outcomes}"
-        return f"MDP({batch}n_states={self.n_states}, n_actions={self.n_actions}, {storage})"
+        form = "dense" if self.next_states is None else f"n_outcomes={self.n_outcomes}"
+        long = "" if self.long_rows is None else f", long_rows={self.long_rows.pairs.shape[-1]}"
+        return f"MDP({batch}n_states={self.n_states}, n_actions={self.n_actions}, {form}{long})"
 
 
 def require_single(mdp: MDP) -> MDP:
     """Check that `mdp` is one model. Return it without names or `is_cost`, so that these never cause a compilation."""
     if not isinstance(mdp, MDP):
+        from jaxrl_tab.mdp.changing import ChangingModel  # That module is built on this one.
+
+        if isinstance(mdp, ChangingModel):
+            raise ValueError(
+                f"expected a model that never changes, not a {type(mdp).__name__.lower()} one; {mdp.advice}"
+            )
         raise TypeError(f"expected an MDP, not {type(mdp).__name__}; build one with MDP.from_arrays")
     if mdp.probabilities.ndim != 3:
         raise ValueError(f"expected one model, not a stack of {mdp.probabilities.shape[:-3]}; use jax.vmap")
+    return without_labels(mdp)
+
+
+def without_labels(mdp: MDP) -> MDP:
+    """A model or a stack as compiled code should see it: without names or `is_cost`."""
     if mdp.state_names or mdp.action_names or mdp.is_cost:
         mdp = mdp.replace_unchecked(state_names=None, action_names=None, is_cost=False)
     return jax.tree.map(arrays.fresh_view, mdp)

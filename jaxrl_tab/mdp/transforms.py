@@ -1,5 +1,6 @@
 """Models made from other models."""
 
+import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,59 +10,63 @@ import numpy as np
 from jaxtyping import Array, Bool
 
 from jaxrl_tab import checks
-from jaxrl_tab.mdp import building
+from jaxrl_tab.mdp import building, stacking, storage
+from jaxrl_tab.mdp.changing import AnyModel, ChangingModel, Switching, is_family, require_one
 from jaxrl_tab.mdp.model import MDP, require_single
 
 
-def stack(models: Sequence[MDP]) -> MDP:
-    """Stack models with the same states, actions and kind of reward noise, padding their outcomes."""
+def stack(models: Sequence[AnyModel]) -> AnyModel:
+    """Make a family: one model with a leading axis on every array, for `jax.vmap` or a sweep.
+
+    Args:
+        models: Models of one kind, with the same numbers of states and actions and the same kind of reward noise.
+            Staged ones need the same horizon, and switching ones the same `at`.
+
+    Returns:
+        The family. Rows are padded to one width, long rows included.
+
+    Raises:
+        ValueError: If the models differ in any of those ways, or the padded tables would be too large.
+
+    Example:
+        >>> stack([MDP.from_arrays([[1]], [reward]) for reward in (0.2, 0.7)])
+        MDP(stack=(2,), n_states=1, n_actions=1, dense)
+    """
     if not len(models):
         raise ValueError("stack needs at least one model")
-    first = models[0]
-    for i, model in enumerate(models):
-        require_single(model)
-        for field in "n_states", "n_actions", "reward_noise":
-            if getattr(model, field) != getattr(first, field):
-                values = f"{getattr(model, field)!r}, but model 0 has {getattr(first, field)!r}"
-                raise ValueError(f"cannot stack: model {i} has {field} {values}")
-    xp: Any = jnp if checks.is_traced(models) else np
-    width = max(model.n_outcomes for model in models)
-    checks.table("the stack (models x states x actions x outcomes)", len(models), *first.allowed.shape, width)
-    is_cost = all(model.is_cost for model in models)
-    dense = all(model.next_states is None for model in models)
-    per_pair = all(model.rewards.shape[-1] == 1 for model in models)
-    shared_names: dict[str, Any] = {
-        field: getattr(first, field) if len({getattr(model, field) for model in models}) == 1 else None
-        for field in ("state_names", "action_names")
-    }
-
-    def widen(model: MDP) -> MDP:
-        def pad(table: Any, mode: str) -> Any:
-            table = xp.broadcast_to(table, model.probabilities.shape)
-            return xp.pad(table, [(0, 0), (0, 0), (0, width - model.n_outcomes)], mode)
-
-        return model.replace_unchecked(
-            is_cost=is_cost,
-            next_states=None if dense else pad(model.successors, "edge"),
-            probabilities=pad(model.probabilities, "constant"),
-            rewards=model.rewards if per_pair else pad(model.rewards, "edge"),
-            **shared_names,
-        )
-
-    return jax.tree.map(lambda *leaves: xp.stack(leaves), *map(widen, models))
+    given: list[Any] = list(models)
+    first = given[0]
+    for i, model in enumerate(given):
+        require_one(model)
+        if type(model) is not type(first):
+            raise ValueError(f"cannot stack: model {i} is {model!r}, but model 0 is of another kind, {first!r}")
+    if isinstance(first, ChangingModel):
+        timing = "at" if isinstance(first, Switching) else "horizon"
+        stacking.require_alike(given, (*stacking.SHARED_FIELDS, timing), "cannot stack")
+        flat = stacking.stacked([part for model in given for part in model])
+        parts = jax.tree.map(lambda leaf: leaf.reshape(len(given), len(first), *leaf.shape[1:]), flat)
+        family: Any = dataclasses.replace(first, models=parts)
+    else:
+        family = stacking.stacked(given)
+    return family
 
 
-def unstack(models: MDP) -> list[MDP]:
-    """The members of a stack, on the host."""
+def unstack(models: AnyModel) -> list[AnyModel]:
+    """The members of a family, on the host."""
+    if not is_family(models):
+        raise ValueError(f"expected a stack of models, not {models!r}")
     checks.shape("a stack's reward_range", models.reward_range, (len(models.reward_range), 2))
-    leaves, structure = jax.tree.flatten(models.on_host())
-    return [jax.tree.unflatten(structure, member) for member in zip(*leaves, strict=True)]
+    return stacking.members(models.on_host())
 
 
 def absorbing_states(mdp: MDP) -> Bool[Array, " S"]:
     """The states that no action can leave."""
     own_state = np.arange(require_single(mdp).n_states)[:, None, None]
-    return ~((mdp.successors != own_state) & (mdp.probabilities > 0) & mdp.allowed[..., None]).any((1, 2))
+    leaves = ((mdp.successors != own_state) & (mdp.probabilities > 0)).any(-1)
+    if (long := mdp.long_rows) is not None:
+        moves = (long.next_states != long.pairs[:, None] // mdp.n_actions) & (long.probabilities > 0)
+        leaves = storage.with_pairs(leaves, long.pairs, moves.any(-1))
+    return ~(leaves & mdp.allowed).any(1)
 
 
 def make_absorbing(mdp: MDP, states: Bool[Array, " S"]) -> MDP:
@@ -69,7 +74,10 @@ def make_absorbing(mdp: MDP, states: Bool[Array, " S"]) -> MDP:
     own, stays = jnp.arange(mdp.n_states, dtype=jnp.int32)[:, None, None], states[:, None, None]
     if mdp.next_states is None:
         return mdp.replace_unchecked(probabilities=jnp.where(stays, mdp.successors == own, mdp.probabilities))
-    return mdp.replace_unchecked(next_states=jnp.where(stays, own, mdp.next_states))
+    if (long := mdp.long_rows) is not None:
+        owner = long.pairs[:, None] // mdp.n_actions
+        long = long._replace(next_states=jnp.where(jnp.asarray(states)[owner], owner, long.next_states))
+    return mdp.replace_unchecked(next_states=jnp.where(stays, own, mdp.next_states), long_rows=long)
 
 
 def restart(mdp: MDP) -> MDP:
@@ -87,16 +95,15 @@ def restart(mdp: MDP) -> MDP:
     initial /= initial.sum()
     starts = np.flatnonzero(initial)
 
-    where = np.nonzero((model.probabilities > 0) & model.allowed[..., None] & ~ends[:, None, None])
-    following = np.asarray(model.successors)[where]
-    copies = np.where(ends[following], len(starts), 1)
+    possible = storage.possible(model)
+    possible = possible.select(~ends[possible.pair // mdp.n_actions])
+    copies = np.where(ends[possible.next_state], len(starts), 1)
     checks.table("the restarted model", int(copies.sum()))
-    rows = np.repeat(np.arange(len(copies)), copies)
-    restarts = ends[following][rows]
-    state, action, following = where[0][rows], where[1][rows], following[rows]
+    pair, following, probability, reward = (np.repeat(column, copies) for column in possible)
+    state, action = np.divmod(pair, mdp.n_actions)
+    restarts = ends[following]
     following[restarts] = np.resize(starts, restarts.sum())
-    probability = model.probabilities[where][rows] * np.where(restarts, initial[following], 1)
-    reward = np.broadcast_to(model.rewards, model.probabilities.shape)[where][rows]
+    probability = probability * np.where(restarts, initial[following], 1)
 
     graph = scipy.sparse.csr_array((probability, (state, following)), shape=(mdp.n_states,) * 2)
     kept = np.isfinite(scipy.sparse.csgraph.dijkstra(graph, indices=starts, unweighted=True, min_only=True))
@@ -105,9 +112,10 @@ def restart(mdp: MDP) -> MDP:
     options = building.Options(
         initial=initial[kept],
         reward_noise=mdp.reward_noise,
+        reward_std=model.reward_std,
         reward_range=model.reward_range,
         state_names=np.array(mdp.states, object)[kept],
         action_names=mdp.action_names,
     )
-    outcomes = building.Outcomes(*(column[kept[state]] for column in columns))
+    outcomes = storage.Outcomes(*(column[kept[state]] for column in columns))
     return MDP(**building.assemble(outcomes, np.asarray(model.allowed)[kept], options, mdp.is_cost))

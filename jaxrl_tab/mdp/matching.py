@@ -1,0 +1,124 @@
+"""Making several models fit together as the parts of one model that changes."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+from jaxrl_tab import checks
+from jaxrl_tab.mdp import building, long_rows, stacking
+from jaxrl_tab.mdp.model import MDP
+
+
+def matched(kind: str, models: Any) -> MDP:
+    """A stack whose members share names, start, reward range and noise. `kind` names the caller in errors."""
+    members = _single_models(kind, models)
+    stacking.require_alike(members, (*stacking.SHARED_FIELDS, "is_cost"), f"the models of {kind} must be alike")
+    if members[0].reward_noise == "gaussian":
+        _require_close(kind, members, "reward_std", "give them the same one")
+    if members[0].reward_noise == "bernoulli":
+        advice = "Bernoulli noise pays the ends of the range, so give them the same one"
+        _require_close(kind, members, "reward_range", advice)
+    states = _common_names(kind, "state", [member.states for member in members])
+    actions = _common_names(kind, "action", [member.actions for member in members])
+    stack = stacking.stacked([_in_order(member, states, actions) for member in members])
+
+    xp: Any = jnp if checks.is_traced(stack) else np
+    hull = xp.stack([stack.reward_range[:, 0].min(), stack.reward_range[:, 1].max()])
+    shared = {"initial": stack.initial[0], "reward_range": hull}
+    if stack.reward_std is not None:
+        shared["reward_std"] = stack.reward_std[0]
+    return stack.replace_unchecked(**{name: xp.stack([value] * len(members)) for name, value in shared.items()})
+
+
+def require_same_actions(models: MDP) -> None:
+    """Check that the members of a stack allow the same actions."""
+    if checks.is_traced(models.allowed):
+        return
+    differs = np.asarray(models.allowed != models.allowed[:1])
+    if differs.any():
+        i, state, action = np.argwhere(differs)[0]
+        allows, forbids = (i, 0) if models.allowed[i, state, action] else (0, i)
+        raise ValueError(
+            f"model {allows} allows action {models.actions[action]!r} in state {models.states[state]!r}, but model "
+            f"{forbids} does not; agents are not told of a switch, so give every model the same allowed actions"
+        )
+
+
+def _single_models(kind: str, models: Any) -> list[MDP]:
+    if isinstance(models, MDP):
+        if models.probabilities.ndim != 4:
+            raise ValueError(f"{kind} takes a list of models, or a stack with one leading axis, not {models!r}")
+        return stacking.members(models)
+    if not isinstance(models, Iterable) or isinstance(models, str):
+        raise TypeError(f"{kind} takes a list of models or a stack, not {models!r}")
+    members = list(models)
+    if not members:
+        raise ValueError(f"{kind} needs at least one model")
+    for i, member in enumerate(members):
+        if not isinstance(member, MDP):
+            raise TypeError(f"model {i} of {kind} must be an MDP, not {type(member).__name__}")
+        if member.probabilities.ndim != 3:
+            raise ValueError(f"model {i} of {kind} is a stack; pass the stack itself, or list its members")
+    return members
+
+
+def _require_close(kind: str, members: Sequence[MDP], field: str, advice: str) -> None:
+    values = {i: getattr(member, field) for i, member in enumerate(members)}
+    known = [(i, np.asarray(value)) for i, value in values.items() if not checks.is_traced(value)]
+    for i, value in known[1:]:
+        first, expected = known[0]
+        if not np.allclose(value, expected, building.ROUNDING, 0):
+            found = f"model {i} of {kind} has {field} {value.tolist()}, but model {first} has {expected.tolist()}"
+            raise ValueError(f"{found}; {advice}")
+
+
+def _are_indices(names: tuple[str, ...]) -> bool:
+    return all(name == str(i) for i, name in enumerate(names))
+
+
+def _common_names(kind: str, axis: str, all_names: Sequence[tuple[str, ...]]) -> tuple[str, ...] | None:
+    """The names of the first model that has any. Names that only count from 0 are none."""
+    named = [(i, names) for i, names in enumerate(all_names) if not _are_indices(names)]
+    if not named:
+        return None
+    first, expected = named[0]
+    for i, names in named:
+        if set(names) != set(expected):
+            raise ValueError(
+                f"model {i} of {kind} has the {axis} {min(set(names) - set(expected))!r}, but model {first} does not; "
+                f"{axis}s are matched by name, so name them alike, as with replace({axis}_names=...)"
+            )
+    return all_names[0] if set(all_names[0]) == set(expected) else expected
+
+
+def _in_order(model: MDP, states: tuple[str, ...] | None, actions: tuple[str, ...] | None) -> MDP:
+    """The model with these names in this order. One without names takes them by position."""
+
+    def positions(own: tuple[str, ...], wanted: tuple[str, ...] | None) -> np.ndarray:
+        if wanted is None or set(own) != set(wanted):
+            return np.arange(len(own))
+        index = {name: i for i, name in enumerate(own)}
+        return np.array([index[name] for name in wanted])
+
+    state_order, action_order = positions(model.states, states), positions(model.actions, actions)
+    model = model.replace_unchecked(state_names=states, action_names=actions)
+    if (np.diff(state_order) > 0).all() and (np.diff(action_order) > 0).all():
+        return model
+    model = long_rows.padded(model)
+    pairs = np.ix_(state_order, action_order)
+    probabilities, rewards, next_states = model.probabilities[pairs], model.rewards[pairs], None
+    if model.next_states is None:
+        probabilities = probabilities[..., state_order]
+        rewards = rewards if rewards.shape[-1] == 1 else rewards[..., state_order]
+    else:
+        xp: Any = jnp if checks.is_traced(model.next_states) else np
+        next_states = xp.asarray(np.argsort(state_order), xp.int32)[model.next_states[pairs]]
+    return model.replace_unchecked(
+        next_states=next_states,
+        probabilities=probabilities,
+        rewards=rewards,
+        allowed=model.allowed[pairs],
+        initial=model.initial[state_order],
+    )
