@@ -3,10 +3,12 @@ import json
 import jax.numpy as jnp
 import numpy as np
 import pytest
+import scipy.stats
 from numpy.testing import assert_allclose
 
 import jaxrl_tab as jt
 from jaxrl_tab.experiments import specs
+from jaxrl_tab.mdp import long_rows
 
 gymnasium = pytest.importorskip("gymnasium")
 
@@ -115,3 +117,14 @@ def test_other_arguments_reach_gymnasium_as_their_defaults_kind():
     for setting in "is_slippery=flase", "is_slippery=n", "is_slippery=~", "success_rate=half":
         with pytest.raises(ValueError, match=f"{setting.split('=')[0]} must be"):
             specs.build_environment(f"gym:FrozenLake-v1:{setting}")
+
+
+def test_an_environment_samples_long_rows_and_gaussian_rewards():
+    row, means = [0.5, 0.3, 0.2], [0, 10, 20]
+    mdp = jt.MDP.from_arrays([row] * 3, [means] * 3, reward_noise="gaussian", reward_std=2)
+    env = jt.to_gymnasium(long_rows.split(mdp, 2))
+    assert env.P[1][0] == [(row[state], state, means[state], False) for state in range(3)]
+    env.reset(seed=0)
+    states, rewards = np.array([env.step(0)[:2] for _ in range(2000)]).T
+    assert scipy.stats.chisquare(np.bincount(states.astype(int)), 2000 * np.array(row)).pvalue > 1e-3
+    assert scipy.stats.kstest((rewards - 10 * states) / 2, "norm").pvalue > 1e-3

@@ -1,12 +1,18 @@
+import functools
+import tracemalloc
+
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
 
 import jaxrl_tab as jt
 from jaxrl_tab import MDP
+from jaxrl_tab.mdp import long_rows, unstack
+from jaxrl_tab.mdp.transforms import make_absorbing
 from tests.helpers import random_arrays
 
 X = [[[0.9, 0.1], [0.2, 0.8]], [[0.5, 0.5], [0.7, 0.3]]]
@@ -141,3 +147,140 @@ def test_a_model_that_a_jit_has_closed_over_still_serves_the_other_precision():
     with jax.enable_x64(True):
         assert abs(jt.solve_average(river).gain[0] - 0.4286224338) < 1e-9
     assert jt.sweep({"river": river}, {"ucrl2": jt.agents.UCRL2()}, seeds=2, steps=100)["regret"].notnull().all()
+
+
+def dense_arrays(per_outcome):
+    """Six states. Action 0 moves on, state 4 absorbs, and pairs (1, 1) and (5, 0) lead everywhere."""
+    rng = np.random.default_rng(0)
+    transitions = np.stack([np.roll(np.eye(6), 1, 1), np.eye(6)], 1)
+    transitions[4] = np.eye(6)[4]
+    transitions[[1, 5], [1, 0]] = rng.dirichlet(np.ones(6), 2)
+    rewards = np.broadcast_to(rng.random((6, 2, 6 if per_outcome else 1)), transitions.shape).copy()
+    rewards[5, 0] *= 10
+    return transitions, rewards
+
+
+@pytest.mark.parametrize("per_outcome", [False, True])
+def test_long_rows_hold_the_same_model(per_outcome, tmp_path):
+    transitions, rewards = dense_arrays(per_outcome)
+    means, whole = (transitions * rewards).sum(-1), MDP.from_arrays(transitions, rewards, reward_noise="gaussian")
+    split = long_rows.split(whole, 2)
+    assert split.long_rows.pairs.tolist() == [3, 10] and not split.probabilities[[1, 5], [1, 0]].any()
+    assert_allclose(np.broadcast_to(split.long_rewards, (2, 6)), rewards[[1, 5], [1, 0]])
+    assert_allclose(jax.jit(lambda mdp: mdp.mean_rewards)(split), means, rtol=1e-5)
+    for name in "m.csv", "m.npz":
+        jt.save(split, tmp_path / name)
+    assert jax.tree.all(jax.tree.map(np.array_equal, jt.load(tmp_path / "m.npz"), split))
+    traced = [jax.jit(change)(split) for change in (MDP.validated, long_rows.padded)]
+    padded = [long_rows.padded(split), unstack(jt.stack([whole, split]))[1], jt.load(tmp_path / "m.csv")]
+    for model in split, split.validated(), *traced, *padded:
+        assert_allclose(model.to_arrays()[0], transitions, atol=1e-6)
+        assert_allclose(model.to_arrays()[1], means, rtol=1e-5)
+        assert_allclose(model.reward_range, whole.reward_range, rtol=1e-6)
+        assert np.flatnonzero(jt.absorbing_states(model)).tolist() == [4]
+    assert_allclose(jt.restart(split).to_arrays()[0], jt.restart(whole).to_arrays()[0])
+    assert jt.restart(split).reward_std == 1
+    transitions[5] = np.eye(6)[5]
+    assert_allclose(make_absorbing(split, np.arange(6) == 5).to_arrays()[0], transitions)
+    labels = [[text.get_text() for text in jt.plots.graph(model).texts] for model in (whole, split)]
+    assert labels[0] == labels[1]
+
+
+def test_replace_keeps_long_rows_in_step():
+    split = long_rows.split(MDP.from_arrays(*dense_arrays(True)), 2)
+    long, means = split.long_rows, np.arange(12.0).reshape(6, 2)
+    assert_allclose(split.replace(rewards=means).mean_rewards, means)
+    assert split.replace(rewards=means).long_rewards.tolist() == [[3], [10]]
+    for replace in split.replace, jax.jit(split.replace):
+        doubled = replace(rewards=2 * split.rewards, long_rows=long._replace(rewards=2 * long.rewards))
+        assert_allclose(doubled.mean_rewards, 2 * split.mean_rewards, rtol=1e-5)
+        assert_allclose(doubled.reward_range, 2 * split.reward_range, rtol=1e-5)
+    for fields, message in [
+        ({"rewards": 2 * split.rewards}, "give replace long_rows too"),
+        ({"probabilities": split.probabilities}, "give replace long_rows too"),
+        ({"long_rows": None}, r"probabilities\[1, 1\] sums to 0"),
+        ({"long_rows": long._replace(pairs=[3, 3])}, "twice"),
+        ({"long_rows": long._replace(pairs=[3, 12])}, r"long_rows.pairs\[1\]"),
+        ({"long_rows": long._replace(pairs=[3, 0])}, "state 0, action 0 has a long row"),
+        ({"long_rows": long._replace(next_states=long.next_states + 1)}, "long_rows.next_states"),
+        ({"long_rows": long._replace(probabilities=long.probabilities / 2)}, "sums to 0.5"),
+        ({"long_rows": long._replace(rewards=long.rewards[:1])}, "long_rows.rewards must have shape"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            split.replace(**fields)
+
+
+@pytest.mark.parametrize("form", ["matrices", "pairs", "frame", "csv", "npz"])
+def test_one_reset_row_costs_only_its_outcomes(form, tmp_path):
+    n = 12_000
+    state = np.append(np.arange(n - 1), np.full(n, n - 1))
+    next_state, probability = np.append(np.arange(1, n), np.arange(n)), np.append(np.ones(n - 1), np.full(n, 1 / n))
+    matrix, rewards = scipy.sparse.csr_array((probability, (state, next_state))), np.arange(n) / n
+    frame = pd.DataFrame({"s": state, "a": 0, "next": next_state, "p": probability, "r": rewards[state]})
+
+    def saved_and_loaded():
+        jt.save(MDP.from_arrays([matrix], rewards), tmp_path / f"m.{form}")
+        return jt.load(tmp_path / f"m.{form}")
+
+    build = {
+        "matrices": lambda: MDP.from_arrays([matrix], rewards),
+        "pairs": lambda: MDP.from_pairs(np.arange(n), np.zeros(n), matrix, rewards),
+        "frame": lambda: MDP.from_transitions(frame),
+    }.get(form, saved_and_loaded)
+    tracemalloc.start()
+    try:
+        (found,), means = jt.restart(build()).to_arrays(sparse=True)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < 1000 * len(state)  # Padding would take 72,000 bytes for each outcome.
+    assert abs(found - matrix).max() < 1e-15
+    assert_allclose(means[:, 0], rewards)
+
+
+def test_rows_are_split_only_where_that_saves_much():
+    def with_full_rows(n_states, n_full, **options):
+        transitions = np.eye(n_states)
+        transitions[:n_full] = 1 / n_states
+        return MDP.from_arrays(transitions, np.zeros(n_states), **options)
+
+    assert with_full_rows(1024, 1).long_rows is None
+    assert with_full_rows(1025, 1).long_rows.probabilities.shape == (1, 1025)
+    assert with_full_rows(1025, 300).long_rows is None
+    assert with_full_rows(1025, 1, storage="sparse").n_outcomes == 1025
+
+
+def test_gaussian_noise_has_a_deviation_in_every_form(tmp_path):
+    noise = {"reward_noise": "gaussian", "reward_std": 0.25}
+    river = jt.envs.riverswim(**noise)
+    jt.save(river, tmp_path / "m.csv")
+    frame = pd.read_csv(tmp_path / "m.csv")
+    for model in [
+        river,
+        jt.envs.four_room(**noise),
+        jt.envs.garnet(jax.random.key(0), **noise),
+        jt.envs.dirichlet(jax.random.key(0), **noise),
+        jt.envs.sixarms().replace(**noise),
+        jt.load(tmp_path / "m.csv"),
+        MDP.from_transitions(frame.drop(columns="reward_noise"), reward_noise="gaussian"),
+        jax.jit(lambda r, std: MDP.from_arrays([[1]], r, reward_noise="gaussian", reward_std=std))(np.ones(1), 0.25),
+    ]:
+        assert (model.reward_noise, model.reward_std, model.reward_std.shape) == ("gaussian", 0.25, ())
+        assert model.reward_range.tolist() == [0, 1]
+    assert jt.envs.riverswim(reward_noise="gaussian").reward_std == 1
+    assert jt.stack([river, river.replace(reward_std=2)]).validated().reward_std.tolist() == [0.25, 2]
+    assert MDP.from_transitions(frame, reward_std=3).reward_std == 3
+    assert river.replace(reward_noise="none").reward_std is None
+    assert MDP.from_transitions(frame.drop(columns="reward_noise").assign(reward_std="n/a")).reward_std is None
+    for column, message in (frame.index, "row 1: the reward_std differs"), (-1, "row 0: the reward_std must"):
+        with pytest.raises(ValueError, match=message):
+            MDP.from_transitions(frame.assign(reward_std=column))
+
+
+@pytest.mark.parametrize("std", [-1, np.inf, np.nan, [1, 2], "wide", True])
+def test_a_bad_deviation_is_refused(std):
+    for build in jt.envs.riverswim, jt.envs.riverswim().replace, functools.partial(jt.envs.garnet, jax.random.key(0)):
+        with pytest.raises(ValueError, match="reward_std must"):
+            build(reward_noise="gaussian", reward_std=std)
+        with pytest.raises(ValueError, match="reward_std needs reward_noise='gaussian'"):
+            build(reward_std=1)

@@ -12,23 +12,25 @@ from jaxrl_tab.mdp import MDP
 MAX_STATES = 10_000_000
 
 
-def riverswim(n_states: int = 6, reward_noise: str = "none") -> MDP:
+def riverswim(n_states: int = 6, reward_noise: str = "none", reward_std: float | None = None) -> MDP:
     """Osband's RiverSwim: 0.005 for resting on the left bank, 1 for swimming right at the far end."""
     moves = [(0, 0.4, 0.6), (0.05, 0.6, 0.35), (0.4, 0.6, 0)]
-    return _river(n_states, moves, 0.005, 1.0, reward_noise=reward_noise)
+    return _river(n_states, moves, 0.005, 1.0, reward_noise=reward_noise, reward_std=reward_std)
 
 
-def riverswim_strehl(n_states: int = 6, reward_noise: str = "none") -> MDP:
+def riverswim_strehl(n_states: int = 6, reward_noise: str = "none", reward_std: float | None = None) -> MDP:
     """Strehl and Littman's RiverSwim, rewards divided by 10,000; the prize is paid only on staying."""
     moves = [(0, 0.7, 0.3), (0.1, 0.6, 0.3), (0.7, 0.3, 0)]
     checks.count("n_states", n_states, 3, MAX_STATES)
-    return _river(n_states, moves, 0.0005, (0, 1.0, 0), initial={1: 0.5, 2: 0.5}, reward_noise=reward_noise)
+    return _river(
+        n_states, moves, 0.0005, (0, 1.0, 0), initial={1: 0.5, 2: 0.5}, reward_noise=reward_noise, reward_std=reward_std
+    )
 
 
-def riverswim_srl(n_states: int = 6, reward_noise: str = "none") -> MDP:
+def riverswim_srl(n_states: int = 6, reward_noise: str = "none", reward_std: float | None = None) -> MDP:
     """StatisticalRL's RiverSwim, whose far end is much easier to hold."""
     moves = [(0, 0.6, 0.4), (0.05, 0.55, 0.4), (0.05, 0.95, 0)]
-    return _river(n_states, moves, 0.005, 1.0, reward_noise=reward_noise)
+    return _river(n_states, moves, 0.005, 1.0, reward_noise=reward_noise, reward_std=reward_std)
 
 
 def sixarms() -> MDP:

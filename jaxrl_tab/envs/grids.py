@@ -11,19 +11,19 @@ from jaxrl_tab.mdp import MDP
 _MOVES = {"up": (-1, 0), "down": (1, 0), "left": (0, -1), "right": (0, 1)}
 
 
-def four_room(goal_reward: float = 1.0, reward_noise: str = "none") -> MDP:
+def four_room(goal_reward: float = 1.0, reward_noise: str = "none", reward_std: float | None = None) -> MDP:
     """Four slippery rooms in a 7 x 7 grid; the goal pays and returns to the start."""
     free = np.pad(np.ones((5, 5), bool), 1)
     free[3], free[:, 3] = False, False
     free[[3, 3, 1, 4], [1, 4, 3, 3]] = True
-    return _rooms(free, goal_reward, reward_noise)
+    return _rooms(free, goal_reward, reward_noise=reward_noise, reward_std=reward_std)
 
 
-def two_room(goal_reward: float = 1.0, reward_noise: str = "none") -> MDP:
+def two_room(goal_reward: float = 1.0, reward_noise: str = "none", reward_std: float | None = None) -> MDP:
     """Two slippery rooms in a 9 x 11 grid, joined by one door."""
     free = np.pad(np.ones((7, 9), bool), 1)
     free[4] = np.arange(11) == 5
-    return _rooms(free, goal_reward, reward_noise)
+    return _rooms(free, goal_reward, reward_noise=reward_noise, reward_std=reward_std)
 
 
 def deepsea(size: int = 10, seed: int = 0) -> MDP:
@@ -56,14 +56,14 @@ def navigation(reward: str = "once") -> MDP:
     return from_tables(targets[..., None], 1.0, rewards[..., None], state_names=names, action_names=actions)
 
 
-def _rooms(free: np.ndarray, goal_reward: float, reward_noise: str) -> MDP:
+def _rooms(free: np.ndarray, goal_reward: float, **noise: Any) -> MDP:
     checks.scalar("goal_reward", goal_reward)
     neighbours = _neighbours(free)
     own = np.broadcast_to(np.arange(len(neighbours))[:, None], neighbours.shape)
     next_states = np.stack([neighbours, neighbours[:, [2, 2, 0, 0]], neighbours[:, [3, 3, 1, 1]], own], -1)
     rewards = np.zeros((len(neighbours), 1, 1))
     next_states[-1], rewards[-1] = 0, goal_reward
-    options: dict[str, Any] = {"state_names": _cell_names(free), "action_names": _MOVES, "reward_noise": reward_noise}
+    options: dict[str, Any] = {"state_names": _cell_names(free), "action_names": _MOVES, **noise}
     return from_tables(next_states, [0.7, 0.1, 0.1, 0.1], rewards, **options)
 
 

@@ -23,6 +23,7 @@ def garnet(
     branching: int = 5,
     communicating: bool = True,
     reward_noise: str = "none",
+    reward_std: float | None = None,
 ) -> MDP:
     """A Garnet: `branching` distinct successors per pair, with uniform probabilities and mean rewards.
 
@@ -31,10 +32,11 @@ def garnet(
     n_states, n_actions = checks.count("n_states", n_states), checks.count("n_actions", n_actions)
     branching = checks.count("branching", branching, 1, n_states)
     checks.table("the model (states x actions x outcomes)", n_states, n_actions, branching)
-    checks.choice("reward_noise", reward_noise, building.REWARD_NOISES)
+    deviation = building.deviation(reward_noise, reward_std)
     if not isinstance(communicating, bool):
         raise ValueError(f"communicating must be true or false, not {communicating!r}")
-    return _garnet(checks.key(key), (n_states, n_actions, branching), communicating, reward_noise)
+    model = _garnet(checks.key(key), (n_states, n_actions, branching), communicating, reward_noise)
+    return model.replace_unchecked(reward_std=deviation)
 
 
 def dirichlet(
@@ -43,13 +45,15 @@ def dirichlet(
     n_actions: int = 4,
     concentration: float = 1.0,
     reward_noise: str = "bernoulli",
+    reward_std: float | None = None,
 ) -> MDP:
     """A dense model with Dirichlet rows, and Bernoulli rewards with uniform means."""
     n_states, n_actions = checks.count("n_states", n_states), checks.count("n_actions", n_actions)
     checks.table("the model (states x actions x states)", n_states, n_actions, n_states)
     checks.scalar("concentration", concentration, 1e-30, 1e30)
-    checks.choice("reward_noise", reward_noise, building.REWARD_NOISES)
-    return _dirichlet(checks.key(key), concentration, (n_states, n_actions, n_states), reward_noise)
+    deviation = building.deviation(reward_noise, reward_std)
+    model = _dirichlet(checks.key(key), concentration, (n_states, n_actions, n_states), reward_noise)
+    return model.replace_unchecked(reward_std=deviation)
 
 
 @functools.partial(jax.jit, static_argnums=(1, 2, 3))

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxrl_tab.mdp import MDP, building
+from jaxrl_tab.mdp import MDP, building, storage
 
 
 def from_tables(next_states: Any, probabilities: Any, rewards: Any, **options: Any) -> MDP:
@@ -18,5 +18,5 @@ def from_tables(next_states: Any, probabilities: Any, rewards: Any, **options: A
             probabilities[..., k] += same * probabilities[..., later]
             probabilities[..., later] *= ~same
     pairs = np.repeat(np.arange(n_states * n_actions), width)
-    outcomes = building.Outcomes(pairs, next_states.ravel(), probabilities.ravel(), rewards.ravel().astype(np.float64))
+    outcomes = storage.Outcomes(pairs, next_states.ravel(), probabilities.ravel(), rewards.ravel().astype(np.float64))
     return MDP(**building.assemble(outcomes, np.ones((n_states, n_actions), bool), building.Options.of(options)))

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from jaxrl_tab.formats import archive, files, table
-from jaxrl_tab.mdp import MDP, require_single, tables
+from jaxrl_tab.mdp import MDP, ChangingModel, Model, require_one, tables
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
 SUFFIXES = (*TABLE_SUFFIXES, ".npz")
@@ -23,11 +23,11 @@ KNOWN_SUFFIXES = (*SUFFIXES, *_OPENED_ELSEWHERE)
 class Loaded(NamedTuple):
     """A model from a file, and the states that absorb because the file has no rows for them."""
 
-    mdp: MDP
+    mdp: Model
     without_rows: list[str]
 
 
-def load(path: str | os.PathLike, **options: Any) -> MDP:
+def load(path: str | os.PathLike, **options: Any) -> Model:
     """Read a model from a table (.csv, .tsv, .txt) or from an archive that `save` wrote (.npz).
 
     Args:
@@ -36,7 +36,7 @@ def load(path: str | os.PathLike, **options: Any) -> MDP:
             `MDP.from_arrays`, and `outcome`, which picks one model from a file with an `idoutcome` column.
 
     Returns:
-        The model.
+        The model: an `MDP`, or a `Staged` or `Switching` if an archive holds one.
 
     Raises:
         ValueError: If the file is malformed or ambiguous. The message names the line, or the state and action.
@@ -59,10 +59,20 @@ def read(path: Path, /, **options: Any) -> Loaded:
         raise ValueError(f"{path}: {error}") from None
 
 
-def save(mdp: MDP, path: str | os.PathLike) -> None:
-    """Write a model, replacing any file atomically: as a table (.csv, .tsv, .txt), or bit for bit (.npz)."""
-    require_single(mdp)
+def save(mdp: Model, path: str | os.PathLike) -> None:
+    """Write a model, replacing any file atomically.
+
+    Args:
+        mdp: One model. A staged or a switching one needs an archive.
+        path: A table (.csv, .tsv, .txt), or an archive (.npz), which keeps every bit.
+
+    Raises:
+        ValueError: If the model is invalid or a stack, or the file's format cannot hold it.
+    """
+    require_one(mdp)
     path = Path(path)
+    if _is_table(path) and isinstance(mdp, ChangingModel):
+        raise ValueError(f"{path}: a table cannot hold a model that changes; save it to .npz, or save each model[i]")
     writer: Any = table if _is_table(path) else archive
     with files.replacing(path) as temporary:
         writer.write(mdp.validated(), temporary)

@@ -3,6 +3,7 @@
 import json
 import zipfile
 import zlib
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -10,10 +11,14 @@ import numpy as np
 
 from jaxrl_tab import checks
 from jaxrl_tab.formats import files
-from jaxrl_tab.mdp import MDP, building, editing
+from jaxrl_tab.mdp import MDP, ChangingModel, LongRows, Model, Switching, building, staged, switching
 
 FORMAT = "jaxrl_tab model"
-FORMAT_VERSION = 2  # Version 1 had no is_cost.
+FORMAT_VERSION = 3  # Version 2 added is_cost. Version 3 added reward_std, long rows, and models that change.
+_KINDS = ("mdp", "staged", "switching")
+_LABELS = ("reward_noise", "state_names", "action_names", "is_cost")
+_ADDED_TO_HEADER = {2: {"is_cost": False}, 3: {"kind": "mdp"}}  # What an earlier version's silence means.
+# NumPy's letter for the type of each array: integer, float or boolean.
 _ARRAYS = {
     "next_states": "i",
     "probabilities": "f",
@@ -21,19 +26,28 @@ _ARRAYS = {
     "allowed": "b",
     "initial": "f",
     "reward_range": "f",
+    "reward_std": "f",
 }
-_TEXTS = ("reward_noise", "state_names", "action_names")
+_LONG_ARRAYS = {"long_pairs": "i", "long_next_states": "i", "long_probabilities": "f", "long_rewards": "f"}
 
 
-def write(mdp: MDP, path: Path) -> None:
-    header = {"format": FORMAT, "format_version": FORMAT_VERSION}
-    header |= {name: getattr(mdp, name) for name in (*_TEXTS, "is_cost")}
+def write(model: Model, path: Path) -> None:
+    """Write the arrays of an `MDP`, or those of a changing model's stack."""
+    mdp = model.models if isinstance(model, ChangingModel) else model
+    kind = type(model).__name__.lower() if isinstance(model, ChangingModel) else "mdp"
+    header = {"format": FORMAT, "format_version": FORMAT_VERSION, "kind": kind}
+    header |= {name: getattr(mdp, name) for name in _LABELS}
+    if isinstance(model, Switching):
+        header["at"] = model.at
     tables: dict[str, Any] = {name: getattr(mdp, name) for name in _ARRAYS if getattr(mdp, name) is not None}
+    if mdp.long_rows is not None:
+        tables.update(zip(_LONG_ARRAYS, mdp.long_rows, strict=True))
     with path.open("wb") as file:
         np.savez_compressed(file, header=np.frombuffer(json.dumps(header).encode(), np.uint8), **tables)
 
 
-def read(path: Path, **options: Any) -> MDP:
+def read(path: Path, **options: Any) -> Model:
+    """Read and validate a model of any kind, in any version of the format."""
     for keyword in options:
         checks.choice("keyword for an archive", keyword, ["initial"])
     try:
@@ -41,45 +55,54 @@ def read(path: Path, **options: Any) -> MDP:
             if sum(member.file_size for member in packed.infolist()) > 2 * files.MAX_FILE_BYTES:
                 raise ValueError(f"it unpacks to more than the limit of {2 * files.MAX_FILE_BYTES:,} bytes")
         with np.load(path, allow_pickle=False) as stored:
-            header = json.loads(stored["header"].tobytes())
-            if header["format"] != FORMAT or header["format_version"] not in range(1, FORMAT_VERSION + 1):
-                found = f"{header['format']!r}, version {header['format_version']}"
-                raise ValueError(f"it holds {found}; this release reads {FORMAT!r} up to version {FORMAT_VERSION}")
-            fields = {name: stored[name] if name != "next_states" else stored.get(name) for name in _ARRAYS}
-        model = _validated(fields, {name: header[name] for name in _TEXTS})
-        model = model.replace(is_cost=header["is_cost"]) if header["format_version"] > 1 else model
-    except (zipfile.BadZipFile, zlib.error, KeyError, TypeError, EOFError, MemoryError) as error:
+            header = _header(stored)
+            mdp = _mdp(header, stored)
+        model: Model = mdp
+        if header["kind"] != "mdp":
+            model = staged(mdp) if header["kind"] == "staged" else switching(mdp, header["at"])
+    except KeyError as error:
+        raise ValueError(f"not a saved model, or damaged (something is missing: {error})") from None
+    except (zipfile.BadZipFile, zlib.error, TypeError, EOFError, MemoryError) as error:
         raise ValueError(f"not a saved model, or damaged ({error})") from None
     if options.get("initial") is None:
         return model
     initial = building.start_distribution(options["initial"], model.n_states, model.state_names, by_name=True)
-    return model.replace_unchecked(initial=initial)
+    return model.starting_at(initial)
 
 
-def _validated(fields: dict[str, Any], texts: dict[str, Any]) -> MDP:
-    for name, table in fields.items():
-        if table is not None and table.dtype.kind != _ARRAYS[name]:
+def _header(stored: Mapping[str, np.ndarray]) -> dict[str, Any]:
+    """The header as the current version would have it."""
+    header = json.loads(stored["header"].tobytes())
+    if header["format"] != FORMAT or header["format_version"] not in range(1, FORMAT_VERSION + 1):
+        found = f"{header['format']!r}, version {header['format_version']}"
+        raise ValueError(f"it holds {found}; this release reads {FORMAT!r} up to version {FORMAT_VERSION}")
+    for version, added in _ADDED_TO_HEADER.items():
+        if header["format_version"] < version:
+            header |= added
+    checks.choice("kind of model", header["kind"], _KINDS)
+    return header
+
+
+def _mdp(header: dict[str, Any], stored: Mapping[str, np.ndarray]) -> MDP:
+    """The validated model, or the stack of a changing one."""
+
+    def array(name: str) -> Any:
+        table = stored[name]
+        if table.dtype.kind != (_ARRAYS | _LONG_ARRAYS)[name]:
             raise ValueError(f"{name} cannot be of type {table.dtype}")
-    shape = fields["probabilities"].shape
-    if len(shape) != 3 or 0 in shape or (fields["next_states"] is None and shape[0] != shape[2]):
-        raise ValueError(f"probabilities cannot have shape {shape}")
-    model = MDP(**fields)
-    checks.shape("next_states", model.successors, shape)
-    checks.number("next_states", model.successors, 0, shape[0] - 1)
-    checks.shape("rewards", model.rewards, shape, (*shape[:2], 1))
-    checks.shape("allowed", model.allowed, shape[:2])
-    checks.shape("reward_range", model.reward_range, (2,))
-    if np.isfinite(model.rewards).all() and model.allowed.any():
-        model = editing.with_range_fitted(model)  # A file of version 1 may hold a range that its rewards have left.
-    columns = (
-        np.arange(model.allowed.size).reshape(*shape[:2], 1),
-        model.successors,
-        model.probabilities,
-        model.rewards,
-    )
-    outcomes = building.Outcomes(*(np.broadcast_to(column, shape).ravel() for column in columns))
-    options = building.Options.of(texts | {"initial": model.initial, "reward_range": model.reward_range})
-    checked = building.assemble(outcomes, fields["allowed"], options)
-    if not np.array_equal(checked["allowed"], model.allowed):
-        raise ValueError("an allowed action has a reward of -inf")
-    return model.replace_unchecked(**{name: checked[name] for name in _TEXTS})
+        return table
+
+    optional = ["next_states"] if header["reward_noise"] == "gaussian" else ["next_states", "reward_std"]
+    fields = {name: array(name) for name in _ARRAYS if name in stored or name not in optional}
+    if any(name in stored for name in _LONG_ARRAYS):
+        fields["long_rows"] = LongRows(*map(array, _LONG_ARRAYS))
+    mdp = MDP(fields.pop("next_states", None), **fields, **{name: header[name] for name in _LABELS})
+    shape = mdp.probabilities.shape
+    if len(shape) != (3 if header["kind"] == "mdp" else 4):
+        raise ValueError(f"probabilities cannot have shape {shape} in a model of kind {header['kind']!r}")
+    checks.shape("initial", mdp.initial, shape[:-2])
+    if header["format_version"] == 1 and mdp.rewards.shape[:-1] == mdp.allowed.shape:
+        # That version could save an infinite reward for an action that is not allowed.
+        is_sound = mdp.allowed[..., None] | np.isfinite(mdp.rewards)
+        mdp = mdp.replace_unchecked(rewards=np.where(is_sound, mdp.rewards, 0))
+    return mdp.validated()

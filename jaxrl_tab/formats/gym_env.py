@@ -6,7 +6,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from jaxrl_tab.mdp import MDP, absorbing_states
+from jaxrl_tab.mdp import MDP, absorbing_states, storage
 
 
 class ModelEnv(gymnasium.Env):
@@ -17,8 +17,10 @@ class ModelEnv(gymnasium.Env):
         self.observation_space = gymnasium.spaces.Discrete(mdp.n_states)
         self.action_space = gymnasium.spaces.Discrete(mdp.n_actions)
         self.initial_state_distrib = self.mdp.initial
-        pays = (self.mdp.rewards != 0) & (self.mdp.probabilities > 0) & self.mdp.allowed[..., None]
-        self._ends = absorbing_states(self.mdp) & ~pays.any((1, 2))
+        self._possible = storage.possible(self.mdp)
+        self._row_starts = np.searchsorted(self._possible.pair, np.arange(self.mdp.allowed.size + 1))
+        self._ends = np.array(absorbing_states(self.mdp))
+        self._ends[self._possible.pair[self._possible.reward != 0] // mdp.n_actions] = False
         self._state, self._steps = 0, 0
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[int, dict[str, Any]]:
@@ -33,12 +35,14 @@ class ModelEnv(gymnasium.Env):
         played = self._played(self._state, int(action))
         outcomes = self._outcomes(self._state, played)
         _, self._state, reward, terminated = outcomes[self.np_random.choice(len(outcomes), p=[o[0] for o in outcomes])]
+        if self.mdp.reward_std is not None:
+            reward = float(self.np_random.normal(reward, self.mdp.reward_std))
         self._steps += 1
         return self._state, reward, terminated, self._steps == self.horizon, self._info() | {"action": played}
 
     @functools.cached_property
     def P(self) -> dict[int, dict[int, list[tuple[float, int, float, bool]]]]:
-        """Each pair's (probability, next state, reward, terminated)."""
+        """Each pair's (probability, next state, reward, terminated). With Gaussian noise the reward is the mean."""
         states, actions = range(self.mdp.n_states), range(self.mdp.n_actions)
         return {s: {a: self._outcomes(s, self._played(s, a)) for a in actions} for s in states}
 
@@ -50,9 +54,9 @@ class ModelEnv(gymnasium.Env):
 
     def _outcomes(self, state: int, action: int) -> list[tuple[float, int, float, bool]]:
         mdp, (low, high) = self.mdp, self.mdp.reward_range.tolist()
-        columns = np.broadcast_arrays(
-            *(table[state, action] for table in (mdp.probabilities, mdp.successors, mdp.rewards))
-        )
+        pair = state * mdp.n_actions + action
+        row = slice(self._row_starts[pair], self._row_starts[pair + 1])
+        columns = self._possible.probability[row], self._possible.next_state[row], self._possible.reward[row]
         outcomes = []
         for chance, following, mean in zip(*(column.tolist() for column in columns), strict=True):
             share = (mean - low) / (high - low)

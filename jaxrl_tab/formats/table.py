@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TextIO
 import numpy as np
 
 from jaxrl_tab.formats import text
-from jaxrl_tab.mdp import MDP, building, cells, columns, labels, tables, twins
+from jaxrl_tab.mdp import MDP, building, cells, columns, labels, storage, tables, twins
 
 _SEPARATORS = ",;\t| "
 _TITLE_LINES = 100
@@ -64,23 +64,24 @@ def write(mdp: MDP, path: Path) -> None:
         if name == tables.WILDCARD or _name(text.for_spreadsheet(name)) != name or "\0" in name:
             raise ValueError(f"a table cannot keep the name {name!r}; save to .npz instead")
     model = mdp.on_host()
-    where = np.nonzero((model.probabilities > 0) & model.allowed[..., None])
+    pairs, next_states, probabilities, rewards = storage.possible(model)
+    state, action = np.divmod(pairs, mdp.n_actions)
     states, actions = (np.array(list(map(text.for_spreadsheet, names)), object) for names in (mdp.states, mdp.actions))
-    rewards = np.broadcast_to(model.rewards, model.probabilities.shape)[where]
-    next_states = model.successors[where]
     slip = twins.find(mdp.states, np.array(mdp.states, object)[np.unique(next_states)])
     if slip is not None:
         raise ValueError(f"a table cannot keep the name {slip.odd!r} beside {slip.other!r}; save to .npz instead")
-    values = (states[where[0]], actions[where[1]], states[next_states], model.probabilities[where], rewards)
+    values = (states[state], actions[action], states[next_states], probabilities, rewards)
     table: dict[str, Any] = dict(zip(map(columns.usual_name, columns.REQUIRED), values, strict=True))
     if mdp.is_cost:
         table["cost"] = 0 - table.pop("reward")
 
     first = int(np.argmin(list(map(int, mdp.states)))) if labels.all_integers(mdp.states) else 0
     if model.initial[first] != 1:
-        table["start_probability"] = model.initial[where[0]]
+        table["start_probability"] = model.initial[state]
     if mdp.reward_noise != "none":
         table["reward_noise"] = mdp.reward_noise
+    if model.reward_std is not None:
+        table["reward_std"] = float(model.reward_std)
     if not np.array_equal(model.reward_range, building.default_range(rewards.min(), rewards.max())):
         table["reward_range_low"], table["reward_range_high"] = model.reward_range
     separator = "\t" if path.suffix.lower() == ".tsv" else ","

@@ -38,7 +38,6 @@ class Options:
         for keyword in keywords:
             checks.choice("keyword", keyword, [field.name for field in dataclasses.fields(cls)])
         options = cls(**keywords)
-        checks.choice("reward_noise", options.reward_noise, REWARD_NOISES)
         deviation(options.reward_noise, options.reward_std)
         checks.choice("storage", options.storage, ("auto", "sparse", "dense"))
         if options.normalize not in (True, False):
@@ -51,6 +50,7 @@ class Options:
 
 def deviation(reward_noise: str, reward_std: Any) -> Any:
     """The `reward_std` field of one model: a scalar array with Gaussian noise, and otherwise `None`."""
+    checks.choice("reward_noise", reward_noise, REWARD_NOISES)
     if reward_noise != "gaussian":
         if reward_std is not None:
             raise ValueError(f"reward_std needs reward_noise='gaussian', not {reward_noise!r}; give both or neither")

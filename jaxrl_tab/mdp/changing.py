@@ -1,5 +1,6 @@
 """Models that change: with the step of an episode (`Staged`), or at set times in a long run (`Switching`)."""
 
+import abc
 import dataclasses
 import itertools
 import operator
@@ -17,7 +18,7 @@ from jaxrl_tab.mdp.model import MDP, require_single, without_labels
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class ChangingModel:
+class ChangingModel(abc.ABC):
     """What `Staged` and `Switching` share. `model[i]` is the i-th `MDP`, and `len(model)` is their number."""
 
     models: MDP
@@ -114,9 +115,9 @@ class ChangingModel:
             raise ValueError(f"initial must be a state or one distribution, not of shape {np.shape(initial)}")
         return dataclasses.replace(self, models=self.models.starting_at(initial))
 
+    @abc.abstractmethod
     def _rebuilt(self) -> Any:
         """The result of passing the members through this kind's builder."""
-        raise NotImplementedError
 
     def _described(self, timing: str) -> str:
         family = f"stack={self.models.probabilities.shape[:-4]}, " if is_family(self) else ""
@@ -130,9 +131,15 @@ class ChangingModel:
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Staged(ChangingModel):
-    """An episodic model in which `model[h]` holds at step h of every episode. Build it with `staged`."""
+    """An episodic model in which `model[h]` holds at step h of every episode. Build it with `staged`.
 
-    advice: ClassVar[str] = "use a function that takes a horizon, such as solve_finite_horizon, or one step's model[h]"
+    Example:
+        >>> model = staged([MDP.from_arrays([[1]], [reward]) for reward in (0.2, 0.7)])
+        >>> model.horizon, model[1].mean_rewards.item()
+        (2, 0.7)
+    """
+
+    advice: ClassVar[str] = "plan or run it over its horizon, as solve_finite_horizon does, or take one step's model[h]"
 
     @property
     def horizon(self) -> int:
@@ -149,7 +156,13 @@ class Staged(ChangingModel):
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Switching(ChangingModel):
-    """A model in which `model[i + 1]` takes over once `at[i]` steps are played. Build it with `switching`."""
+    """A model in which `model[i + 1]` takes over once `at[i]` steps are played. Build it with `switching`.
+
+    Example:
+        >>> model = switching([MDP.from_arrays([[1]], [reward]) for reward in (0.2, 0.7)], at=100)
+        >>> model.at, [stretch.mean_rewards.item() for stretch in model]
+        ((100,), [0.2, 0.7])
+    """
 
     at: tuple[int, ...] = dataclasses.field(metadata={"static": True})
     """The number of steps played before each switch."""
@@ -232,7 +245,7 @@ def switching(models: Sequence[MDP] | MDP, at: Sequence[float] | float) -> Switc
     return Switching(stack, times)
 
 
-def is_family(model: Model) -> bool:
+def is_family(model: MDP | ChangingModel) -> bool:
     """Whether `model` is a stack of models, of any of the three kinds.
 
     Args:

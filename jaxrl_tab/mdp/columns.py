@@ -18,12 +18,13 @@ _NAMES = {
     "model": "idoutcome idmodel",
     "start_probability": "startprobability",
     "reward_noise": "rewardnoise",
+    "reward_std": "rewardstd",
     "reward_range_low": "rewardrangelow",
     "reward_range_high": "rewardrangehigh",
 }
 _LONGEST_HEADING = 1000  # Looking for units costs the square of the length.
 REQUIRED = ("state", "action", "next_state", "probability", "reward")
-NUMERIC = ("probability", "reward", "cost", "start_probability", "reward_range_low", "reward_range_high")
+NUMERIC = ("probability", "reward", "cost", "start_probability", "reward_std", "reward_range_low", "reward_range_high")
 
 
 def usual_name(column: str) -> str:

@@ -13,23 +13,26 @@ from jaxrl_tab.mdp.model import MDP
 
 def matched(kind: str, models: Any) -> MDP:
     """A stack whose members share names, start, reward range and noise. `kind` names the caller in errors."""
-    members = _single_models(kind, models)
-    stacking.require_alike(members, (*stacking.SHARED_FIELDS, "is_cost"), f"the models of {kind} must be alike")
-    if members[0].reward_noise == "gaussian":
-        _require_close(kind, members, "reward_std", "give them the same one")
-    if members[0].reward_noise == "bernoulli":
-        advice = "Bernoulli noise pays the ends of the range, so give them the same one"
-        _require_close(kind, members, "reward_range", advice)
-    states = _common_names(kind, "state", [member.states for member in members])
-    actions = _common_names(kind, "action", [member.actions for member in members])
-    stack = stacking.stacked([_in_order(member, states, actions) for member in members])
+    if isinstance(models, MDP) and models.probabilities.ndim == 4 and models.long_rows is None:
+        _require_same_noise(kind, models.reward_noise, models.reward_std, models.reward_range)
+        stack = models
+    else:
+        members = _single_models(kind, models)
+        stacking.require_alike(members, (*stacking.SHARED_FIELDS, "is_cost"), f"the models of {kind} must be alike")
+        deviations, ranges = [member.reward_std for member in members], [member.reward_range for member in members]
+        _require_same_noise(kind, members[0].reward_noise, deviations, ranges)
+        states = _common_names(kind, "state", [member.states for member in members])
+        actions = _common_names(kind, "action", [member.actions for member in members])
+        stack = stacking.stacked([_in_order(member, states, actions) for member in members])
 
     xp: Any = jnp if checks.is_traced(stack) else np
     hull = xp.stack([stack.reward_range[:, 0].min(), stack.reward_range[:, 1].max()])
     shared = {"initial": stack.initial[0], "reward_range": hull}
     if stack.reward_std is not None:
         shared["reward_std"] = stack.reward_std[0]
-    return stack.replace_unchecked(**{name: xp.stack([value] * len(members)) for name, value in shared.items()})
+    size = len(stack.probabilities)
+    repeated = {name: xp.repeat(xp.asarray(value)[None], size, 0) for name, value in shared.items()}
+    return stack.replace_unchecked(**repeated)
 
 
 def require_same_actions(models: MDP) -> None:
@@ -58,15 +61,23 @@ def _single_models(kind: str, models: Any) -> list[MDP]:
         raise ValueError(f"{kind} needs at least one model")
     for i, member in enumerate(members):
         if not isinstance(member, MDP):
-            raise TypeError(f"model {i} of {kind} must be an MDP, not {type(member).__name__}")
+            raise TypeError(f"model {i} of {kind} must be an MDP that never changes, not {type(member).__name__}")
         if member.probabilities.ndim != 3:
             raise ValueError(f"model {i} of {kind} is a stack; pass the stack itself, or list its members")
     return members
 
 
-def _require_close(kind: str, members: Sequence[MDP], field: str, advice: str) -> None:
-    values = {i: getattr(member, field) for i, member in enumerate(members)}
-    known = [(i, np.asarray(value)) for i, value in values.items() if not checks.is_traced(value)]
+def _require_same_noise(kind: str, reward_noise: str, deviations: Any, ranges: Any) -> None:
+    if reward_noise == "gaussian":
+        _require_close(kind, "reward_std", deviations, "give them the same one")
+    if reward_noise == "bernoulli":
+        advice = "Bernoulli noise pays the ends of the range, so give them the same one"
+        _require_close(kind, "reward_range", ranges, advice)
+
+
+def _require_close(kind: str, field: str, values: Any, advice: str) -> None:
+    """Check that each model's value, unless it is traced, is the same to rounding."""
+    known = [(i, np.asarray(value)) for i, value in enumerate(values) if not checks.is_traced(value)]
     for i, value in known[1:]:
         first, expected = known[0]
         if not np.allclose(value, expected, building.ROUNDING, 0):

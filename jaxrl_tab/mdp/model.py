@@ -166,7 +166,7 @@ class MDP:
         return storage.with_pairs(means, long.pairs, (long.probabilities * long.rewards).sum(-1))
 
     @property
-    def long_rewards(self) -> Float[Array, "D #W"]:
+    def long_rewards(self) -> Float[Array, "D W_or_1"]:
         """The mean rewards of the long rows' outcomes. The last axis has length 1 if they depend on the pair alone."""
         if self.long_rows is None:
             raise ValueError("this model has no long rows; `rewards` holds all its rewards")
@@ -257,9 +257,8 @@ def require_single(mdp: MDP) -> MDP:
         from jaxrl_tab.mdp.changing import ChangingModel  # That module is built on this one.
 
         if isinstance(mdp, ChangingModel):
-            raise ValueError(
-                f"expected a model that never changes, not a {type(mdp).__name__.lower()} one; {mdp.advice}"
-            )
+            kind = type(mdp).__name__.lower()
+            raise ValueError(f"expected a model that never changes, not a {kind} one; {mdp.advice}")
         raise TypeError(f"expected an MDP, not {type(mdp).__name__}; build one with MDP.from_arrays")
     if mdp.probabilities.ndim != 3:
         raise ValueError(f"expected one model, not a stack of {mdp.probabilities.shape[:-3]}; use jax.vmap")

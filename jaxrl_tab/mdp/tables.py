@@ -11,6 +11,7 @@ import numpy as np
 from jaxrl_tab import checks
 from jaxrl_tab.mdp import building, columns, labels, twins
 from jaxrl_tab.mdp.cells import Names, Table
+from jaxrl_tab.mdp.storage import Outcomes
 
 WILDCARD = "*"
 
@@ -24,8 +25,8 @@ class Built(NamedTuple):
 
 def build(table: Table, outcome: Any = None, **keywords: Any) -> Built:
     """The model in a table. Keywords take the place of what its optional columns state."""
-    table, names, values = _one_model(table, outcome).read()
     given = {keyword: value for keyword, value in keywords.items() if value is not None}
+    table, names, values = _without_unused_deviation(_one_model(table, outcome), given).read()
     options = building.Options.of(_stated_options(table, names, values) | given)
     if options.state_names is None:
         _refuse_wildcards(table, names, "state", "next_state")
@@ -42,10 +43,10 @@ def build(table: Table, outcome: Any = None, **keywords: Any) -> Built:
     allowed[ends, 0] = True
     is_cost = "cost" in values
     rewards = 0 - values["cost"] if is_cost else values["reward"]  # Unlike negation, this leaves no -0.
-    outcomes = building.Outcomes(state * len(actions) + action, next_state, values["probability"], rewards)
+    outcomes = Outcomes(state * len(actions) + action, next_state, values["probability"], rewards)
     if len(ends):
         loops = ends * len(actions), ends, np.ones(len(ends)), np.zeros(len(ends))
-        outcomes = building.Outcomes(*map(np.append, outcomes, loops))
+        outcomes = Outcomes(*map(np.append, outcomes, loops))
     initial = building.start_distribution(options.initial, len(states), tuple(states), by_name=True)
     options = dataclasses.replace(options, initial=initial, state_names=states, action_names=actions)
     return Built(building.assemble(outcomes, allowed, options, is_cost), [states[end] for end in ends])
@@ -152,6 +153,17 @@ def _one_model(table: Table, outcome: Any) -> Table:
     return table.select((codes == models.index(str(outcome))) | (codes < 0))
 
 
+def _without_unused_deviation(table: Table, given: dict[str, Any]) -> Table:
+    """Without Gaussian noise, or beside the keyword, a `reward_std` column is one of the user's own, and is ignored."""
+    stated = table.names("reward_noise").distinct if "reward_noise" in table.cells else []
+    is_gaussian = given["reward_noise"] == "gaussian" if "reward_noise" in given else "gaussian" in stated
+    if is_gaussian and "reward_std" not in given:
+        return table
+    return dataclasses.replace(
+        table, cells={name: cells for name, cells in table.cells.items() if name != "reward_std"}
+    )
+
+
 def _stated_options(table: Table, names: dict[str, Names], values: dict[str, np.ndarray]) -> dict[str, Any]:
     """What the optional columns say. Each repeats one value, for the whole model or for each state."""
 
@@ -169,6 +181,11 @@ def _stated_options(table: Table, names: dict[str, Names], values: dict[str, np.
     if "reward_noise" in names:
         repeated("reward_noise", names["reward_noise"].codes, whole_model)
         stated["reward_noise"] = names["reward_noise"].distinct[0]
+    if "reward_std" in values:
+        deviations = values["reward_std"]
+        if not (deviations >= 0).all():
+            raise ValueError(f"{table.place(~(deviations >= 0))}: the reward_std must be a number that is not negative")
+        stated["reward_std"] = repeated("reward_std", deviations, whole_model)[0]
     if any(end in values for end in ends):
         if not all(end in values for end in ends):
             raise ValueError("reward_range_low and reward_range_high go together, but there is only one of them")

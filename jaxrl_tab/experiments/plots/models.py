@@ -7,26 +7,26 @@ import numpy as np
 
 from jaxrl_tab import checks
 from jaxrl_tab.experiments.plots import canvas, style
-from jaxrl_tab.mdp import MDP, labels, require_single
+from jaxrl_tab.mdp import MDP, Model, labels, require_one, require_single, storage
 
 MAX_GRAPH_STATES = 40
 _ARROWS = {"up": "↑", "down": "↓", "left": "←", "right": "→"}
 _LABELLED_CELLS = 900
 
 
-def cells(mdp: MDP) -> dict[int, tuple[int, int]]:
+def cells(mdp: Model) -> dict[int, tuple[int, int]]:
     """The place of each state whose name is "(row, column)"."""
     matches = (re.fullmatch(r"\((\d{1,4}), ?(\d{1,4})\)", name) for name in mdp.states)
     return {state: (int(match[1]), int(match[2])) for state, match in enumerate(matches) if match}
 
 
-def grid(mdp: MDP, values: Any, policy: Any = None, ax: Any = None, *, shape: tuple[int, int] | None = None) -> Any:
+def grid(mdp: Model, values: Any, policy: Any = None, ax: Any = None, *, shape: tuple[int, int] | None = None) -> Any:
     """Values as colours on a grid, and each state's action as an arrow or by name.
 
     States named "(row, column)" find their own place. Otherwise give `shape`, which the first states fill in
     row order. `values` and `policy` hold one entry for each state.
     """
-    checks.shape("values", values, (require_single(mdp).n_states,))
+    checks.shape("values", values, (require_one(mdp).n_states,))
     places = cells(mdp)
     if shape is not None:
         checks.count("the number of cells in shape", shape[0] * shape[1], high=mdp.n_states)
@@ -66,13 +66,12 @@ def graph(mdp: MDP, policy: Any = None, ax: Any = None) -> Any:
     if policy is not None:
         shown = np.array(_action_names(mdp, policy))[:, None] == np.array(mdp.actions)
     spots = np.exp(1j * (np.pi - 2 * np.pi * np.arange(mdp.n_states) / mdp.n_states))
-    rewards = np.broadcast_to(-model.rewards if mdp.is_cost else model.rewards, model.probabilities.shape)
+    outcomes = storage.listed(model)
     drawn: dict[tuple[int, int], int] = {}
-    for state, action, outcome in np.argwhere(shown[..., None] & (model.probabilities > 0)).tolist():
-        target = int(model.successors[state, action, outcome])
+    for pair, target, probability, reward in zip(*outcomes.select(shown.ravel()[outcomes.pair]), strict=True):
+        state, action = divmod(int(pair), mdp.n_actions)
         rank = drawn[state, target] = drawn.get((state, target), -1) + 1
-        reward = rewards[state, action, outcome]
-        label = f"{model.probabilities[state, action, outcome]:.2g}" + (f", {reward:+.3g}" if reward else "")
+        label = f"{probability:.2g}" + (f", {-reward if mdp.is_cost else reward:+.3g}" if reward else "")
         _arrow(ax, spots[state], spots[target], rank, label, style.line(action)["color"])
     for spot, name in zip(spots, mdp.states, strict=True):
         box = {"boxstyle": "round,pad=0.45", "facecolor": "white", "edgecolor": "0.2"}
@@ -86,11 +85,11 @@ def graph(mdp: MDP, policy: Any = None, ax: Any = None) -> Any:
     return ax
 
 
-def _by_state(mdp: MDP, name: str, values: Any) -> np.ndarray:
+def _by_state(mdp: Model, name: str, values: Any) -> np.ndarray:
     return np.asarray(labels.aligned_to(mdp, name, values, "s"))
 
 
-def _action_names(mdp: MDP, policy: Any) -> list[str]:
+def _action_names(mdp: Model, policy: Any) -> list[str]:
     checks.shape("policy", policy, (mdp.n_states,))
     actions = mdp.actions
     return [
