@@ -12,6 +12,9 @@ def show() -> None:
     print("Also gym:FrozenLake-v1, a .csv or .npz file, or your own, as module:function.\n")
     for name, build in envs.CATALOGUE.items():
         _entry(name, build, specs.environment_parameters(build), "")
+    print("\nEnvironments that change are made of others. A family, such as garnet:count=20, stands for its members.")
+    print("staged:models=[FIRST | SECOND | ...] has one model for each step of an episode.")
+    print("switching:models=[FIRST | SECOND | ...],at=[STEPS, ...] moves on to the next model at each time.")
     print("\nAgents. Also your own, as module:Class.\n")
     for name, kind in agents.CATALOGUE.items():
         _entry(name, kind, specs.agent_parameters(kind), f" [{', '.join(kind.settings)}]")

@@ -13,10 +13,10 @@ from jaxrl_tab import checks
 from jaxrl_tab.agents import Agent
 from jaxrl_tab.experiments import specs
 from jaxrl_tab.experiments.cells import ALGORITHMS
-from jaxrl_tab.mdp import MDP
+from jaxrl_tab.mdp import Model
 
 MAX_GRID = 10_000
-_OBJECTS = {"envs": MDP, "agents": Agent}
+_OBJECTS: dict[str, Any] = {"envs": Model, "agents": Agent}
 
 
 class Setting(NamedTuple):
@@ -95,7 +95,7 @@ def _entry(key: str, name: str | None, item: Any, room: int) -> Entry:
         return Entry(name, [setting._replace(label=f"{name}:{setting.label}") for setting in settings])
     if not (isinstance(item, str | _OBJECTS[key]) or callable(item)):
         kind = "a model" if key == "envs" else "an agent"
-        shown = label_of(item) if isinstance(item, MDP | Agent) else str(item)[:80]
+        shown = label_of(item) if isinstance(item, Model | Agent) else str(item)[:80]
         raise ValueError(f"each of {key} must be a string, {kind}, or a mapping with a name, not {shown}")
     label = name or label_of(item)
     return Entry(label, [Setting(label, item)])
@@ -103,6 +103,12 @@ def _entry(key: str, name: str | None, item: Any, room: int) -> Entry:
 
 def _grid(name: str | None, grid: Mapping[str, Any], room: int) -> Entry:
     source, given = grid["name"], {key: value for key, value in grid.items() if key != "name"}
+    kind = specs.catalogue_name(source) if isinstance(source, str) else None
+    build = specs.CHANGING.get(kind) if kind else source
+    if build in specs.CHANGING.values():
+        given |= _lists_that_are_no_axes(given, room)
+        if "models" in given and not all(isinstance(member, str) for member in given["models"].sources):
+            source = build  # No string can name an object.
     axes = {key: values if _is_list(values) else [values] for key, values in given.items()}
     fixed = {key: value for key, value in given.items() if not _is_list(value)}
     checks.count(f"the size of the grid for {label_of(source)}", math.prod(map(len, axes.values())), 1, room)
@@ -113,6 +119,24 @@ def _grid(name: str | None, grid: Mapping[str, Any], room: int) -> Entry:
         label = text if name is None else _spelled(name, {key: parameters[key] for key in axes if key not in fixed})
         settings.append(Setting(label, text) if isinstance(source, str) else Setting(label, source, parameters))
     return Entry(name or _spelled(label_of(source), fixed), settings, tuple(key for key in axes if key not in fixed))
+
+
+def _lists_that_are_no_axes(given: Mapping[str, Any], room: int) -> dict[str, Any]:
+    """The `models` and the `at` of a changing environment, each as one value."""
+    values: dict[str, Any] = {}
+    if _is_list(given.get("at")):
+        values["at"] = f"[{', '.join(map(str, given['at']))}]"
+    if isinstance(given.get("models"), str):
+        values["models"] = specs.Members.parse(given["models"])
+    elif "models" in given:
+        sources = []
+        for item in given["models"] if _is_list(given["models"]) else [given["models"]]:
+            sources += [setting.source for setting in _grid(None, item, room).settings] if _is_grid(item) else [item]
+        for source in sources:
+            if not isinstance(source, str | Model):
+                raise ValueError(f"each of models must be a string, a model or a named grid, not {str(source)[:80]}")
+        values["models"] = specs.Members(sources)
+    return values
 
 
 def _spelled(name: str, parameters: Mapping[str, Any]) -> str:
@@ -127,7 +151,7 @@ def _spelled(name: str, parameters: Mapping[str, Any]) -> str:
 
 def label_of(item: Any) -> str:
     """What an entry without a name is called."""
-    if isinstance(item, MDP):
+    if isinstance(item, Model):
         return "model"
     if isinstance(item, Agent):
         return _spelled(label_of(type(item)), specs.changed_parameters(item))

@@ -5,17 +5,18 @@ import inspect
 import math
 import re
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from jaxrl_tab import agents, checks, envs, formats
 from jaxrl_tab.experiments import importing
 from jaxrl_tab.formats import gym
 from jaxrl_tab.formats.text import printable
-from jaxrl_tab.mdp import MDP, restart, stack
+from jaxrl_tab.mdp import MDP, ChangingModel, Model, is_family, restart, stack, staged, switching, unstack
 from jaxrl_tab.primitives import compiling
 from jaxrl_tab.simulation.accounting import JaxrlTabWarning
 
@@ -34,6 +35,8 @@ _WORDS: dict[str, Any] = {
 _COMMON = {"initial": None, "restart": False}  # Parameters that every environment takes.
 _STATES_NAMED = 10  # In a warning.
 TEXT_KEYS = ("initial", "outcome", "reward_noise")  # Their values stay text, even "7" or "none".
+CHANGING: dict[str, Callable[..., Model]] = {"staged": staged, "switching": switching}
+"""The environments that are made of others, which their parameter `models` lists."""
 
 
 class Spec(NamedTuple):
@@ -47,7 +50,8 @@ class Spec(NamedTuple):
         """Read a string. Where a parameter's default is text, a word such as "off" stays text."""
         name, *rest = re.split(f":(?={_SETTING})", text, maxsplit=1)
         parameters: dict[str, Any] = {}
-        for setting in re.split(f"[,:](?={_SETTING})", rest[0]) if rest else []:
+        split = _split_outside_brackets if catalogue_name(name.strip()) in CHANGING else re.split
+        for setting in split(f"[,:](?={_SETTING})", rest[0]) if rest else []:
             key, word = (part.strip() for part in setting.split("=", 1))
             if key in parameters or not word:
                 raise ValueError(f"{text!r} gives {key} {'twice' if word else 'no value'}")
@@ -55,6 +59,24 @@ class Spec(NamedTuple):
             stays_text = isinstance(value, bool) and isinstance((defaults or {}).get(key), str)
             parameters[key] = word if key in TEXT_KEYS or stays_text else value
         return cls(name.strip(), parameters)
+
+
+@dataclasses.dataclass(frozen=True)
+class Members:
+    """The `models` of a staged or a switching environment. As text it is `[first | second]`."""
+
+    sources: Sequence[str | Model]
+
+    @classmethod
+    def parse(cls, text: str) -> "Members":
+        is_bracketed = text.startswith("[") and text.endswith("]")
+        sources = [part.strip() for part in _split_outside_brackets(r"\|", text[1:-1] if is_bracketed else text)]
+        if not all(sources):
+            raise ValueError(f"models={text} has an empty entry; write models=[FIRST | SECOND]")
+        return cls(sources)
+
+    def __str__(self) -> str:
+        return f"[{' | '.join(source if isinstance(source, str) else 'model' for source in self.sources)}]"
 
 
 def parse_value(text: Any) -> Any:
@@ -69,7 +91,7 @@ def parse_value(text: Any) -> Any:
     return _WORDS.get(text.strip().lower(), text)
 
 
-def environment_parameters(build: Callable[..., MDP]) -> dict[str, Any]:
+def environment_parameters(build: Callable[..., Model]) -> dict[str, Any]:
     """The parameters of a function that makes a model, and their defaults. For a `key` it has `seed` and `count`."""
     defaults = _arguments(build)
     if "key" not in defaults:
@@ -88,21 +110,24 @@ def changed_parameters(agent: agents.Agent) -> dict[str, Any]:
     return {key: value for key, (value, default) in values.items() if np.ndim(value) == 0 and value != default}
 
 
-def environment_function(name: str, folder: Path = Path()) -> Callable[..., MDP] | None:
+def environment_function(name: str, folder: Path = Path()) -> Callable[..., Model] | None:
     """The built-in function or the `module:function` of this name. `None` for a file or for Gymnasium's."""
     if Path(name).suffix.lower() in formats.KNOWN_SUFFIXES or name.startswith("gym:"):
         return None
+    if catalogue_name(name) in CHANGING:
+        return CHANGING[catalogue_name(name)]
     if importing.names_a_module(name, envs.CATALOGUE):
         return importing.find("environment", name, folder, callable)
-    return envs.CATALOGUE[
-        _listed("environment", name, envs.CATALOGUE, "module:function, gym:Name, or a .csv or .npz file")
-    ]
+    otherwise = "module:function, gym:Name, or a .csv or .npz file"
+    return envs.CATALOGUE[_listed("environment", name, envs.CATALOGUE | CHANGING, otherwise)]
 
 
-def build_environment(text: str, folder: Path = Path()) -> MDP:
+def build_environment(text: str, folder: Path = Path()) -> Model:
     """The model, or the stack of models, that a string names. Paths and modules are relative to `folder`."""
     name, parameters = Spec.parse(text)
     if build := environment_function(name, folder):
+        if build in CHANGING.values():
+            return call_environment(name, build, parameters, folder)
         is_own = build not in envs.CATALOGUE.values()
         return call_environment(name, build, _as_declared(text, build) if is_own else parameters)
     restarts = _restarts(name, parameters.pop("restart", False))
@@ -114,7 +139,9 @@ def build_environment(text: str, folder: Path = Path()) -> MDP:
     return _adjusted(_from_gymnasium(name[4:], parameters), initial, restarts)
 
 
-def call_environment(name: str, build: Callable[..., MDP], parameters: Mapping[str, Any]) -> MDP:
+def call_environment(
+    name: str, build: Callable[..., Model], parameters: Mapping[str, Any], folder: Path = Path()
+) -> Model:
     """The model or family that a function makes. `initial` and `restart` are applied to it, unless it takes them."""
     defaults, arguments = environment_parameters(build), dict(parameters)
     initial = None if "initial" in defaults else arguments.pop("initial", None)
@@ -124,9 +151,14 @@ def call_environment(name: str, build: Callable[..., MDP], parameters: Mapping[s
     if missing := [key for key, value in (defaults | arguments).items() if value is inspect.Parameter.empty]:
         raise ValueError(f"{name} needs {' and '.join(missing)}, as in {name}:{missing[0]}=VALUE")
 
-    def make(**key: np.ndarray) -> MDP:
+    if build in CHANGING.values():
+        arguments["models"] = _member_models(arguments["models"], folder)
+        if isinstance(arguments.get("at"), str):
+            arguments["at"] = [time for time in _sequence(arguments["at"].replace("|", ",")) if time != ""]
+
+    def make(**key: np.ndarray) -> Model:
         model = build(**key, **arguments)
-        if not isinstance(model, MDP):
+        if not isinstance(model, Model):
             raise ValueError(f"{name} must return an MDP, not {type(model).__name__}")
         return model
 
@@ -136,14 +168,14 @@ def call_environment(name: str, build: Callable[..., MDP], parameters: Mapping[s
     size = 1 if count is None else checks.count("count", count, high=MAX_FAMILY)
     first = checks.count("seed", arguments.pop("seed", 0), 0, checks.MAX_SEED - size)
 
-    def member(seed: int) -> MDP:
+    def member(seed: int) -> Model:
         # On the host and in float32, so that a seed names one model on every device and in every command.
         with compiling.on_host(float64=False):
             model = make(key=key_data(seed)).on_host()
         return _adjusted(model, initial, restarts)
 
     model = member(first)
-    checks.table("the family (count x entries)", size, model.probabilities.size)
+    checks.table("the family (count x entries)", size, max(leaf.size for leaf in jax.tree.leaves(model)))
     return model if count is None else stack([model, *map(member, range(first + 1, first + size))])
 
 
@@ -202,7 +234,37 @@ def _sequence(value: Any) -> list[Any]:
     return [parse_value(item.strip(" '\"")) for item in str(value).strip("()[]").split(",")]
 
 
-def _from_file(path: Path, parameters: dict[str, Any]) -> MDP:
+def _split_outside_brackets(pattern: str, text: str) -> list[str]:
+    """As `re.split` at single characters, but what lies in square brackets stays whole."""
+    separators = {match.start() for match in re.finditer(pattern, text)}
+    parts, start, depth = [], 0, 0
+    for position, character in enumerate(text):
+        depth += (character == "[") - (character == "]")
+        if depth == 0 and position in separators:
+            parts.append(text[start:position])
+            start = position + 1
+    if depth:
+        raise ValueError(f"the square brackets in {text!r} do not match; write models=[FIRST | SECOND]")
+    return [*parts, text[start:]]
+
+
+def _member_models(given: Any, folder: Path) -> list[MDP]:
+    """The models that `models` lists. A family stands for all its members."""
+    models = []
+    for source in (given if isinstance(given, Members) else Members.parse(str(given))).sources:
+        if isinstance(source, str) and "," in (name := Spec.parse(source).name) and not (folder / name).exists():
+            raise ValueError(f"separate models with |, not with commas: models=[{name.replace(',', ' |')}]")
+        try:
+            model = build_environment(source, folder) if isinstance(source, str) else source
+        except ValueError as error:
+            raise ValueError(f"in models, {source}: {error}") from None
+        if isinstance(model, ChangingModel):
+            raise ValueError(f"models holds {model!r}, but each must be a model that never changes")
+        models += unstack(model) if is_family(model) else [model]
+    return models
+
+
+def _from_file(path: Path, parameters: dict[str, Any]) -> Model:
     mdp, without_rows = formats.read(path, **parameters)
     if without_rows:
         named, more = ", ".join(map(repr, without_rows[:_STATES_NAMED])), len(without_rows) - _STATES_NAMED
@@ -216,13 +278,13 @@ def _is_agent_class(kind: Any) -> bool:
     return isinstance(kind, type) and issubclass(kind, agents.Agent)
 
 
-def _arguments(build: Callable[..., MDP]) -> dict[str, Any]:
+def _arguments(build: Callable[..., Model]) -> dict[str, Any]:
     """A function's named arguments and their defaults."""
     parameters = inspect.signature(build).parameters.values()
     return {p.name: p.default for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)}
 
 
-def _as_declared(text: str, build: Callable[..., MDP]) -> dict[str, Any]:
+def _as_declared(text: str, build: Callable[..., Model]) -> dict[str, Any]:
     """A string's parameters for a user's function, which may check none: each of the kind that its default has."""
     defaults = _arguments(build)
     name, parameters = Spec.parse(text, defaults)
@@ -247,9 +309,13 @@ def _restarts(name: str, value: Any) -> bool:
     return value
 
 
-def _adjusted(model: MDP, initial: Any, restarts: bool) -> MDP:
+def _adjusted(model: Model, initial: Any, restarts: bool) -> Model:
     model = model if initial is None else model.starting_at(initial)
-    return restart(model) if restarts else model
+    if not restarts:
+        return model
+    if isinstance(model, ChangingModel):
+        raise ValueError("a model that changes cannot restart as a whole; restart each of its models instead")
+    return restart(model)
 
 
 def key_data(seeds: Any) -> np.ndarray:

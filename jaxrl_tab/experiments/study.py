@@ -1,6 +1,7 @@
 """Studies: sweeps described by names and grids, in a YAML file or in Python."""
 
 import collections
+import functools
 import itertools
 import os
 import warnings
@@ -17,7 +18,7 @@ from jaxrl_tab.experiments.entries import Entry, Setting
 from jaxrl_tab.experiments.sweep import Sweep
 from jaxrl_tab.experiments.tuning import Tuning
 from jaxrl_tab.formats import files
-from jaxrl_tab.mdp import MDP
+from jaxrl_tab.mdp import Model, changing
 from jaxrl_tab.simulation.accounting import JaxrlTabWarning
 from jaxrl_tab.simulation.schedule import Schedule
 
@@ -37,9 +38,10 @@ class Study:
         folder: Where relative paths start, and where `module:name` may find its module.
         **description: `envs` and `agents` are lists of entries, or mappings from names to entries. An entry is a
             string as on the command line, a model or an agent, or a grid: a mapping with a `name` (a string, a
-            function or a class) and parameters, in which each list spans an axis. With `tuning_seeds`, a count,
-            each entry of `agents` becomes one agent: on each environment or family, its setting with the least
-            mean `gap_regret` on that many other seeds. The other keys are those of `sweep`.
+            function or a class) and parameters, in which each list spans an axis, apart from the `models` and
+            the `at` of a staged or a switching environment. With `tuning_seeds`, a count, each entry of `agents`
+            becomes one agent: on each environment or family, its setting with the least mean `gap_regret` on that
+            many other seeds. The other keys are those of `sweep`.
 
     Raises:
         ValueError: If a key, an entry or a parameter is unknown or invalid.
@@ -72,10 +74,13 @@ class Study:
             for entry in agents
         }
         self.envs, self.agents = [setting.label for setting in envs], list(grids)
+        models = {setting.label: _model(setting, folder) for setting in envs}
+        if "episodes" in given:
+            given["horizon"] = changing.horizon_of(models.values(), given.get("horizon"))
         self.sweep = Sweep(
             agents={label: next(iter(grid.values())) for label, grid in grids.items()},
             schedule=Schedule.of(*(given.get(key) for key in _LENGTH)),
-            envs={setting.label: _model(setting, folder) for setting in envs},
+            envs=models,
             seeds=read["seeds"],
             epsilon=given.get("epsilon"),
             details=given.get("details", False),
@@ -152,7 +157,10 @@ class _NodeReader:
         checks.distinct("key", [str(key.value).lower() if key.id == "scalar" else "?" for key, _ in own])
         for source in _merged_into(node):
             merged = self.plain(source, depth) | merged
-        return merged | {str(self.plain(key, depth + 1)): self.plain(value, depth + 1) for key, value in own}
+        for key, value in own:
+            # The models of a changing environment are a list of entries, as `envs` is.
+            merged[str(self.plain(key, depth + 1))] = self.plain(value, 1 if key.value == "models" else depth + 1)
+        return merged
 
 
 def _merged_into(node: Any) -> Iterator[Any]:
@@ -190,14 +198,14 @@ def _agent(setting: Setting, folder: Path) -> Agent:
     return _built(setting, folder, specs.build_agent, specs.call_agent)
 
 
-def _model(setting: Setting, folder: Path) -> MDP:
-    return _built(setting, folder, specs.build_environment, specs.call_environment)
+def _model(setting: Setting, folder: Path) -> Model:
+    return _built(setting, folder, specs.build_environment, functools.partial(specs.call_environment, folder=folder))
 
 
 def _built(setting: Setting, folder: Path, from_text: Any, from_call: Any) -> Any:
     """Build a setting, and name it in any error that does not."""
     label, source, parameters = setting
-    if isinstance(source, MDP | Agent):
+    if isinstance(source, Model | Agent):
         return source
     name = specs.Spec.parse(source).name if isinstance(source, str) else entries.label_of(source)
     try:
@@ -215,8 +223,9 @@ def _parameters_by_family(envs: list[Setting], folder: Path) -> dict[str, dict[s
             name, parameters = specs.Spec.parse(source)
             build = specs.environment_function(name, folder)
         else:
-            name, build = (label, None) if isinstance(source, MDP) else (entries.label_of(source), source)
+            name, build = (label, None) if isinstance(source, Model) else (entries.label_of(source), source)
         defaults = specs.environment_parameters(build) if build else {}
+        parameters = {key: str(v) if isinstance(v, specs.Members) else v for key, v in parameters.items()}
         values[label] = defaults | dict(parameters) | {"env_name": name}
         is_size_of_family = defaults.get("count") is None
         keys |= dict.fromkeys(key for key in parameters if not (key == "count" and is_size_of_family))
