@@ -104,6 +104,8 @@ def test_only_staged_models_may_change_their_allowed_actions():
     [
         ([], "at least one"),
         (RIVER, "list of models"),
+        ({RIVER}, "not a set"),
+        (jt.switching([RIVER] * 2, at=5), "not a Switching"),
         ([RIVER, jt.envs.riverswim(5)], "model 1 has n_states 5"),
         ([RIVER, GAUSSIAN], "model 1 has reward_noise 'gaussian'"),
         ([GAUSSIAN, GAUSSIAN.replace(reward_std=2)], "model 1 of staged has reward_std 2"),

@@ -252,7 +252,10 @@ def _member_models(given: Any, folder: Path) -> list[MDP]:
     """The models that `models` lists. A family stands for all its members."""
     models = []
     for source in (given if isinstance(given, Members) else Members.parse(str(given))).sources:
-        if isinstance(source, str) and "," in (name := Spec.parse(source).name) and not (folder / name).exists():
+        name = Spec.parse(source).name if isinstance(source, str) else ""
+        if catalogue_name(name) in CHANGING:
+            raise ValueError(f"models holds a {name} model, but each must be a model that never changes")
+        if "," in name and not (folder / name).exists():
             raise ValueError(f"separate models with |, not with commas: models=[{name.replace(',', ' |')}]")
         try:
             model = build_environment(source, folder) if isinstance(source, str) else source

@@ -1,6 +1,6 @@
 """Making several models fit together as the parts of one model that changes."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterator, Sequence, ValuesView
 from typing import Any
 
 import jax.numpy as jnp
@@ -54,8 +54,8 @@ def _single_models(kind: str, models: Any) -> list[MDP]:
         if models.probabilities.ndim != 4:
             raise ValueError(f"{kind} takes a list of models, or a stack with one leading axis, not {models!r}")
         return stacking.members(models)
-    if not isinstance(models, Iterable) or isinstance(models, str):
-        raise TypeError(f"{kind} takes a list of models or a stack, not {models!r}")
+    if not isinstance(models, Sequence | Iterator | ValuesView | np.ndarray) or isinstance(models, str):
+        raise TypeError(f"{kind} takes a list of models or a stack, not a {type(models).__name__}")
     members = list(models)
     if not members:
         raise ValueError(f"{kind} needs at least one model")
