@@ -1,0 +1,1 @@
+"""Users' scripts, which the benchmark runs in processes of their own."""
