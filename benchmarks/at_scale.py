@@ -15,9 +15,9 @@ from jaxrl_tab.experiments import devices
 # The agent, the model, the seeds for each two cores, and the length of a run.
 _PLANNERS = [
     ("psrl", "two-room", 4, {"steps": 10**6}),
-    ("psrl", "fresh Garnet-100", 2, {"steps": 10**6}),
+    ("psrl", "fresh Garnet-100", 8, {"steps": 10**6}),
     ("ucrl3", "two-room", 4, {"steps": 10**6}),
-    ("ucrl3", "fresh Garnet-100", 4, {"steps": 10**6}),
+    ("ucrl3", "fresh Garnet-100", 16, {"steps": 10**6}),
     ("ucbvi", "DeepSea-20", 16, {"horizon": 20, "episodes": 10_000}),
     ("ucbvi", "two-room", 16, {"horizon": 30, "episodes": 5000}),
     ("episodic-psrl", "DeepSea-20", 2, {"horizon": 20, "episodes": 150}),
