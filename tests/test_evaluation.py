@@ -9,8 +9,9 @@ import jaxrl_tab as jt
 from jaxrl_tab import MDP
 from tests.helpers import assert_same_mean, keys, random_arrays
 from tests.plain import planning as plain
+from tests.planner_paths import path  # noqa: F401
 
-pytestmark = pytest.mark.usefixtures("quick_compilation")
+pytestmark = pytest.mark.usefixtures("quick_compilation", "path")
 
 
 def problem(seed, kind, storage="sparse"):

@@ -16,8 +16,9 @@ from jaxrl_tab.cli import caching, solving
 from jaxrl_tab.planning.solvers import METHODS
 from tests.helpers import deterministic, random_arrays
 from tests.plain import planning as plain
+from tests.planner_paths import path  # noqa: F401
 
-pytestmark = pytest.mark.usefixtures("quick_compilation")
+pytestmark = pytest.mark.usefixtures("quick_compilation", "path")
 
 
 def infeasible(penalty=-1e10):

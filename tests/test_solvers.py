@@ -11,8 +11,9 @@ from jaxrl_tab import MDP
 from jaxrl_tab.planning.solvers import METHODS
 from tests.helpers import deterministic, random_arrays
 from tests.plain import planning as plain
+from tests.planner_paths import path  # noqa: F401
 
-pytestmark = pytest.mark.usefixtures("quick_compilation")
+pytestmark = pytest.mark.usefixtures("quick_compilation", "path")
 
 MIXING = [[0.6, 0.4], [0.4, 0.6]]
 CYCLE = MDP.from_arrays([[0, 1], [1, 0]], [0, 1])
@@ -71,14 +72,14 @@ def test_average_cases(mdp, gain, policy, accuracy):
     assert_array_equal(solution.policy, policy)
 
 
-def test_a_tiny_leak_to_a_better_class_is_found(accuracy):
+def test_a_tiny_leak_to_a_better_class_is_found(accuracy, path):  # noqa: F811
     rows = [(0, 0, 0, 1, 1), (0, 1, 1, 1, 0), (1, 0, 0, 1 - 1e-5, 0), (1, 0, 2, 1e-5, 0), (2, 0, 2, 1, 1.001)]
     mdp = MDP.from_transitions(rows)
     assert jt.solve_average(mdp, method="policy_iteration").policy[0] == 1
     # The bias is 2e5, so float32 cannot certify the gain, and must not claim to.
     solution = jt.solve_average(mdp)
     assert abs(np.asarray(solution.gain, float) - 1.001).max() <= solution.error_bound + 1e-12
-    assert solution.converged == (accuracy < 1e-6)
+    assert solution.converged == (accuracy < 1e-6 or path == "on_host")
 
 
 def test_classes_of_equal_gain_tie_and_the_bias_decides(accuracy):

@@ -10,8 +10,9 @@ from jaxrl_tab import MDP
 from jaxrl_tab.cli import caching, solving
 from tests.helpers import random_arrays
 from tests.plain import planning as plain
+from tests.planner_paths import path  # noqa: F401
 
-pytestmark = pytest.mark.usefixtures("quick_compilation")
+pytestmark = pytest.mark.usefixtures("quick_compilation", "path")
 
 INF, NAN = np.inf, np.nan
 

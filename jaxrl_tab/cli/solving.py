@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxrl_tab.cli import caching, output
 from jaxrl_tab.experiments import specs
-from jaxrl_tab.mdp import MDP, labels, require_single
+from jaxrl_tab.mdp import MDP, Staged, Switching, is_family, labels, require_single
 from jaxrl_tab.planning import backups, evaluation, finite_horizon, hardness, solvers, total
 from jaxrl_tab.planning.solutions import AverageSolution, TotalSolution
 from jaxrl_tab.primitives import compiling
@@ -38,26 +38,53 @@ def solve(
     discount = 1 if is_total else discount
     if discount == 1 and horizon is None and method not in ("auto", "policy_iteration"):
         raise ValueError("total reward is solved by policy_iteration, and takes no other --method")
+    model = specs.build_environment(env)
+    if is_family(model):
+        raise ValueError(f"{env} is a family; solve takes one model, so leave out count")
+    if isinstance(model, Staged):
+        if is_total or with_hardness:
+            raise ValueError(f"{env} is staged and is solved over its own horizon, so leave out --total and --hardness")
+        horizon = finite_horizon.checked_horizon(model, horizon)
     if horizon is not None and (method != "auto" or max_iterations is not None):
         raise ValueError("a horizon is solved exactly, and takes neither --method nor --max-iterations")
-    mdp = specs.build_environment(env)
-    if mdp.probabilities.ndim != 3:
-        raise ValueError(f"{env} is a family; solve takes one model, so leave out count")
+    parts: list[Any] = list(model) if isinstance(model, Switching) else [model]
     with compiling.on_host(float64=True):
-        answer = _answer(mdp, discount, horizon, with_hardness, method=method, max_iterations=max_iterations)
-    cause = answer["criterion"] == "total reward" and total.why_not_finite(mdp, answer["values"])
-    answer = _as_costs(answer) if mdp.is_cost else answer
+        options = {"method": method, "max_iterations": max_iterations}
+        answers = [_answer(part, discount, horizon, with_hardness, **options) for part in parts]
+    warnings = list(map(_warning, parts, answers))
+    answers = list(map(_as_costs, answers)) if model.is_cost else answers
+    converged = all(answer["converged"] for answer in answers)
+    titles = _stretches(model.at) if isinstance(model, Switching) else [""]
     if as_json:
-        print(json.dumps(_strict(answer), allow_nan=False))
+        whole = answers[0]
+        if isinstance(model, Switching):
+            whole = {"at": list(model.at), "stretches": answers, "converged": converged}
+        print(json.dumps(_strict(whole), allow_nan=False))
     else:
-        _print(mdp, answer)
+        for i, (title, part, answer) in enumerate(zip(titles, parts, answers, strict=True)):
+            if title:
+                print(f"\n{title}" if i else title)
+            _print(part, answer)
     if plot is not None:
-        output.save_figure(plot, lambda figure: _draw(figure.add_subplot(), mdp, answer))
-    if cause:
-        output.warn([cause])
-    elif not answer["converged"]:
-        output.warn(["did not converge: trust the values only to the error bound, and no measure marked n/a"])
-    return answer["converged"]
+        output.save_figure(plot, lambda figure: _draw_all(figure, titles, parts, answers))
+    for title, warning in zip(titles, warnings, strict=True):
+        if warning:
+            output.warn([f"{title}: {warning}" if title else warning])
+    return converged
+
+
+def _stretches(at: tuple[int, ...]) -> list[str]:
+    """A title for each model of a switching one."""
+    ends = [*(f"to {time:,}" for time in at), "onwards"]
+    return [f"steps {start + 1:,} {end}" for start, end in zip((0, *at), ends, strict=True)]
+
+
+def _warning(mdp: MDP, answer: dict[str, Any]) -> str | None:
+    if answer["criterion"] == "total reward" and (cause := total.why_not_finite(mdp, answer["values"])):
+        return cause
+    if not answer["converged"]:
+        return "did not converge: trust the values only to the error bound, and no measure marked n/a"
+    return None
 
 
 def _answer(mdp: MDP, discount: Any, horizon: Any, with_hardness: bool, **options: Any) -> dict[str, Any]:
@@ -155,6 +182,14 @@ def _print(mdp: MDP, answer: dict[str, Any]) -> None:
         print(f"communicating: {'yes' if answer['communicating'] else 'no'}")
         for name in "diameter", "bias_span", "least_action_gap":
             print(f"{name.replace('_', ' ')}: {output.number(answer[name], 8)}")
+
+
+def _draw_all(figure: Any, titles: list[str], parts: list[Any], answers: list[dict[str, Any]]) -> None:
+    for i, (title, part, answer) in enumerate(zip(titles, parts, answers, strict=True)):
+        ax = figure.add_subplot(1, len(parts), i + 1)
+        _draw(ax, finite_horizon.at_step(part, 0), answer)
+        if title:
+            ax.set_title(title)
 
 
 def _draw(ax: Any, mdp: MDP, answer: dict[str, Any]) -> None:

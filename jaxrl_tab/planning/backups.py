@@ -9,6 +9,7 @@ from jaxtyping import Array, Float, Int
 
 from jaxrl_tab import checks
 from jaxrl_tab.mdp import MDP
+from jaxrl_tab.planning import backend, outcomes
 from jaxrl_tab.primitives import arrays, compiling
 
 APERIODICITY = 0.9
@@ -37,61 +38,41 @@ class Discount(NamedTuple):
     def error_bound(self, of_iteration: Array, scale: Array) -> Array:
         """An iteration's bound, plus the rounding of values of this scale; inf for a traced discount out of range."""
         bound = of_iteration + (4 * arrays.epsilon() + self.rounding / self.leak) * scale
-        return jnp.where((self.factor >= 0) & (self.leak > 0), bound, jnp.inf)
+        return backend.namespace(bound).where((self.factor >= 0) & (self.leak > 0), bound, jnp.inf)
 
 
 UNDISCOUNTED = Discount(1.0, 0.0)
 
 
-def at_successors(mdp: MDP, values: Array) -> Array:
-    """The value of each outcome's next state, broadcastable to (S, A, K)."""
-    return values if mdp.next_states is None else arrays.take(values, jnp.uint32(mdp.next_states))
-
-
-def expectation(mdp: MDP, terms: Array) -> Float[Array, "S A"]:
-    """The mean over outcomes of `terms`, which `at_successors` helps to build."""
-    if terms.ndim == 1 and mdp.probabilities.size > 4095:
-        # Accelerators otherwise round float32 products coarsely, and planners amplify that.
-        return jnp.matmul(mdp.probabilities, terms, precision="highest")
-    return arrays.fold(jnp.add, mdp.probabilities * terms, -1)
-
-
 def next_value(mdp: MDP, values: Array) -> Float[Array, "S A"]:
     """P @ values."""
-    return expectation(mdp, at_successors(mdp, values))
-
-
-def rises(mdp: MDP, values: Array) -> Float[Array, "S A K"]:
-    """values[next state] - values[state], for each outcome."""
-    return at_successors(mdp, values) - values[:, None, None]
+    return outcomes.mean(mdp, lambda rows: rows.ahead(values))
 
 
 def drift(mdp: MDP, values: Array) -> Float[Array, "S A"]:
     """P @ values - values. Taken from differences, so that a leak of 1e-8 survives float32."""
-    return expectation(mdp, rises(mdp, values))
+    return outcomes.mean(mdp, lambda rows: rows.rises(values))
 
 
 def mean_rounding(mdp: MDP) -> float:
-    """The rounding of an `expectation`, the model's own included, relative to the mean size of its terms.
-
-    The worst case for up to four outcomes; past that it grows as twice their square root, as rounding does.
-    """
-    return (3 + min(mdp.n_outcomes, 2 * mdp.n_outcomes**0.5)) * arrays.epsilon() / 2
+    """The rounding of a mean over outcomes, the model's own included, relative to the mean size of its terms."""
+    return (3 + outcomes.roundings(mdp)) * arrays.epsilon() / 2
 
 
 def reward_sizes(mdp: MDP) -> Float[Array, "S A"]:
     """The mean size of each pair's reward."""
-    return mdp.replace_unchecked(rewards=abs(mdp.rewards)).mean_rewards
+    long = mdp.long_rows and mdp.long_rows._replace(rewards=abs(mdp.long_rows.rewards))
+    return mdp.replace_unchecked(rewards=abs(mdp.rewards), long_rows=long).mean_rewards
 
 
 def drift_rounding(mdp: MDP, values: Array) -> Float[Array, "S A"]:
     """A bound on the rounding in `drift`."""
-    return mean_rounding(mdp) * expectation(mdp, abs(rises(mdp, values)))
+    return mean_rounding(mdp) * outcomes.mean(mdp, lambda rows: abs(rows.rises(values)))
 
 
 def only_allowed(mdp: MDP, q_values: Array) -> Array:
     """Action values with -inf for the actions that a state does not offer."""
-    return jnp.where(mdp.allowed, q_values, -jnp.inf)
+    return backend.namespace(mdp.allowed, q_values).where(mdp.allowed, q_values, -np.inf)
 
 
 def discounted_q_values(mdp: MDP, discount: Discount, values: Array) -> Array:
@@ -101,14 +82,14 @@ def discounted_q_values(mdp: MDP, discount: Discount, values: Array) -> Array:
 
 def best(q_values: Array) -> Array:
     """The largest action value in each state."""
-    return arrays.fold(jnp.maximum, q_values, -1)
+    return backend.fold("max", q_values)
 
 
 def greedy(q_values: Float[Array, "*N A"], visits: Array | None = None) -> Int[Array, " *N"]:
     """The best action. Those within a few ulps of it tie: take the least visited, then the lowest index."""
     top = best(q_values)[..., None]
     tied = ~(q_values < top - _TIE_ULPS * arrays.epsilon() * abs(top))
-    return arrays.first(tied) if visits is None else least_visited(visits, tied)
+    return backend.first(tied) if visits is None else least_visited(visits, tied)
 
 
 def least_visited(visits: Array, among: Array) -> Array:

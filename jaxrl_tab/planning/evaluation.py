@@ -8,49 +8,70 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike, Float
 
-from jaxrl_tab.mdp import MDP, require_single
-from jaxrl_tab.planning import backups, finite_horizon, linear, policies, solvers, statewise
+from jaxrl_tab.mdp import MDP, Staged, require_single
+from jaxrl_tab.planning import backups, finite_horizon, host, linear, policies, solvers, statewise
 from jaxrl_tab.planning.backups import Discount
 from jaxrl_tab.planning.solutions import AverageSolution, DiscountedSolution, FiniteHorizonSolution
+from jaxrl_tab.primitives import compiling
 
-_induced_chain = jax.jit(policies.induced_chain)
-_discounted_q_values = jax.jit(backups.discounted_q_values)
-_average_q_values = jax.jit(solvers.average_q_values)
+# Up to these, backward induction in NumPy ends before its compilation would have.
+_HOST_STEPS, _HOST_OUTCOMES = 2_000, 2**25
 
 
 def evaluate_discounted(
     mdp: MDP, policy: ArrayLike, discount: Float[ArrayLike, ""], **options: Any
 ) -> DiscountedSolution:
     """A policy's discounted values. Differentiable; the options are those of `solve_discounted`."""
-    model, policy = require_single(mdp), policies.checked(policy, mdp)
-    solution = solvers.solve_discounted(_induced_chain(model, policy), discount, **options)
-    return solution._replace(
-        q_values=_discounted_q_values(model, Discount.of(discount), solution.values), policy=policy
-    )
+    model, policy = require_single(mdp), policies.validated(policy, mdp)
+    solution = solvers.solve_discounted(policies.chain_to_evaluate(model, policy), discount, **options)
+    q_values = host.applied(backups.discounted_q_values, model, Discount.of(discount), solution.values)
+    return solution._replace(q_values=q_values, policy=host.to_jax(policy))
 
 
 def evaluate_average(mdp: MDP, policy: ArrayLike, **options: Any) -> AverageSolution:
     """A policy's gain and bias. Differentiable; the options are those of `solve_average`."""
-    model, policy = require_single(mdp), policies.checked(policy, mdp)
-    solution = solvers.solve_average(_induced_chain(model, policy), **options)
-    return solution._replace(q_values=_average_q_values(model, solution.gain, solution.bias), policy=policy)
+    model, policy = require_single(mdp), policies.validated(policy, mdp)
+    solution = solvers.solve_average(policies.chain_to_evaluate(model, policy), **options)
+    q_values = host.applied(solvers.average_q_values, model, solution.gain, solution.bias)
+    return solution._replace(q_values=q_values, policy=host.to_jax(policy))
 
 
-def evaluate(mdp: MDP, policy: ArrayLike, *, discount: Any = None, horizon: int | None = None) -> Any:
-    """A policy's values over a horizon if one is given, else under a discount if one is, else on average."""
-    if horizon is not None:
+def evaluate(mdp: MDP | Staged, policy: ArrayLike, *, discount: Any = None, horizon: int | None = None) -> Any:
+    """A policy's values over a horizon or stages if there are any, else under a discount, else on average."""
+    if horizon is not None or isinstance(mdp, Staged):
         return finite_horizon.evaluate_finite_horizon(mdp, policy, horizon, discount=discount)
     return evaluate_average(mdp, policy) if discount is None else evaluate_discounted(mdp, policy, discount)
 
 
-def solve(mdp: MDP, *, discount: Any = None, horizon: int | None = None) -> Any:
+def solve(mdp: MDP | Staged, *, discount: Any = None, horizon: int | None = None) -> Any:
     """The optimal values, under the criterion that `evaluate` would choose."""
-    if horizon is not None:
+    if horizon is not None or isinstance(mdp, Staged):
         return finite_horizon.solve_finite_horizon(mdp, horizon, discount=discount)
     return solvers.solve_average(mdp) if discount is None else solvers.solve_discounted(mdp, discount)
+
+
+def solve_on_host(mdp: MDP | Staged, horizon: int | None = None, *, exact: bool = False) -> Any:
+    """A concrete model's solution in float64 NumPy arrays, whatever the active precision, and even inside a trace.
+
+    It is that of `solve_finite_horizon` if there is a horizon or stages, and otherwise of `solve_average_unshifted`.
+    Nothing is compiled for a small or narrow model, whose gain comes from policy iteration and so has all its digits.
+    With `exact`, so does that of any other model small enough to factor.
+    """
+    model = finite_horizon.require_episodic(mdp).on_host()
+    with jax.core.eval_context(), compiling.on_host(float64=True):
+        if horizon is None and not isinstance(model, Staged):
+            is_forced = exact and model.n_states <= linear.DIRECT_STATES and not host.is_preferred(model)
+            solution = solvers.solve_average_unshifted(model, method="policy_iteration" if is_forced else "auto")
+            return jax.tree.map(np.asarray, solution)
+        horizon = finite_horizon.checked_horizon(model, horizon)
+        if horizon > _HOST_STEPS or horizon * finite_horizon.at_step(model, 0).probabilities.size > _HOST_OUTCOMES:
+            return jax.tree.map(np.asarray, finite_horizon.solve_finite_horizon(model, horizon))
+        with host.float64():
+            return jax.tree.map(np.asarray, host.to_jax(finite_horizon.by_numpy(host.prepared(model), horizon)))
 
 
 def worth(solution: Any) -> Float[Array, " S"]:
@@ -60,7 +81,9 @@ def worth(solution: Any) -> Float[Array, " S"]:
     return solution.values[0] if isinstance(solution, FiniteHorizonSolution) else solution.values
 
 
-def suboptimality(mdp: MDP, policy: ArrayLike, *, discount: Any = None, horizon: int | None = None) -> Float[Array, ""]:
+def suboptimality(
+    mdp: MDP | Staged, policy: ArrayLike, *, discount: Any = None, horizon: int | None = None
+) -> Float[Array, ""]:
     """How much less than the optimum a policy earns from the start distribution; NaN if a solve failed.
 
     In gain, or in value if a discount or a horizon is given.
@@ -79,18 +102,18 @@ def stationary_distribution(mdp: MDP, policy: ArrayLike) -> Float[Array, " S"]:
 
 
 def occupancy(
-    mdp: MDP, policy: ArrayLike, *, discount: Float[ArrayLike, ""] | None = None, horizon: int | None = None
+    mdp: MDP | Staged, policy: ArrayLike, *, discount: Float[ArrayLike, ""] | None = None, horizon: int | None = None
 ) -> Float[Array, "*H S A"]:
     """The share of time at each pair, from the start distribution. NaN if the solve failed.
 
-    In the long run by default. With a discount, weighted by (1 - discount) * discount^t. With a horizon, one
-    distribution for each step, and the policy may depend on the step.
+    In the long run by default. With a discount, weighted by (1 - discount) * discount^t. With a horizon or stages,
+    one distribution for each step, and the policy may depend on the step.
     """
-    model = require_single(mdp)
-    if horizon is None:
+    model = finite_horizon.require_episodic(mdp)
+    if horizon is None and not isinstance(model, Staged):
         return _occupancy(model, policies.checked(policy, mdp), None if discount is None else Discount.of(discount))
     if discount is not None:
-        raise ValueError("give occupancy a discount or a horizon, not both")
+        raise ValueError("give occupancy a discount or a horizon, not both; a staged model has its own horizon")
     horizon = finite_horizon.checked_horizon(mdp, horizon)
     return _occupancy_by_step(model, policies.checked(policy, mdp, horizon), horizon)
 
@@ -113,10 +136,10 @@ def _occupancy(mdp: MDP, policy: Array, discount: Discount | None) -> Array:
 
 
 @functools.partial(jax.jit, static_argnames="horizon")
-def _occupancy_by_step(mdp: MDP, policy: Array, horizon: int) -> Array:
-    push = jax.linear_transpose(lambda values: backups.next_value(mdp, values), mdp.initial)
-
+def _occupancy_by_step(mdp: MDP | Staged, policy: Array, horizon: int) -> Array:
     def step(states: Array, h: Array) -> tuple[Array, Array]:
+        model = finite_horizon.at_step(mdp, h)
+        push = jax.linear_transpose(lambda values: backups.next_value(model, values), states)
         pairs = states[:, None] * policies.probabilities(policies.at_step(policy, h), mdp.n_actions)
         return push(pairs)[0], pairs
 

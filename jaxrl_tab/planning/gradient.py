@@ -8,8 +8,8 @@ from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float
 
 from jaxrl_tab import checks
-from jaxrl_tab.mdp import MDP, require_single
-from jaxrl_tab.planning import backups, evaluation
+from jaxrl_tab.mdp import MDP, Staged
+from jaxrl_tab.planning import backups, evaluation, finite_horizon
 from jaxrl_tab.primitives import arrays
 
 
@@ -24,13 +24,13 @@ class PolicySearch(NamedTuple):
     """Whether every evaluation converged and every gradient was finite; not whether the policy is optimal."""
 
 
-def softmax_policy(mdp: MDP, logits: Float[ArrayLike, "*H S A"]) -> Float[Array, "*H S A"]:
+def softmax_policy(mdp: MDP | Staged, logits: Float[ArrayLike, "*H S A"]) -> Float[Array, "*H S A"]:
     """The softmax of the logits over each state's allowed actions."""
-    return jax.nn.softmax(backups.only_allowed(mdp, arrays.floats(logits)))
+    return jax.nn.softmax(backups.only_allowed(finite_horizon.tables(mdp), arrays.floats(logits)))
 
 
 def policy_gradient(
-    mdp: MDP,
+    mdp: MDP | Staged,
     logits: Float[ArrayLike, "*H S A"],
     optimizer: Any,
     *,
@@ -42,8 +42,8 @@ def policy_gradient(
     """Climb the exact objective from some logits. Use `jax.vmap` over `logits` for many starts.
 
     Args:
-        mdp: One model.
-        logits: (S, A), or (H, S, A) with a horizon.
+        mdp: One model, which may be staged.
+        logits: (S, A), or (H, S, A) with a horizon or stages.
         optimizer: Any optax gradient transformation. It is handed the negative objective to minimise.
         steps: The number of updates.
         discount: As for `suboptimality`; the default criterion is average reward.
@@ -53,8 +53,11 @@ def policy_gradient(
     """
     import optax
 
-    mdp, steps = require_single(mdp), checks.count("steps", steps, 0, 10**7)
-    shape = mdp.allowed.shape if horizon is None else (horizon, *mdp.allowed.shape)
+    mdp, steps = finite_horizon.require_episodic(mdp), checks.count("steps", steps, 0, 10**7)
+    if horizon is not None or isinstance(mdp, Staged):
+        horizon = finite_horizon.checked_horizon(mdp, horizon)
+    allowed = finite_horizon.tables(mdp).allowed
+    shape = allowed.shape if horizon is None else (horizon, mdp.n_states, mdp.n_actions)
     checks.shape("logits", logits, shape)
     checks.number("logits", logits)
     optimizer = optax.with_extra_args_support(optimizer)
@@ -67,8 +70,8 @@ def policy_gradient(
         logits, state = carry
         if natural:
             value, solution = loss(logits)
-            q_values = jnp.where(mdp.allowed, solution.q_values, 0)
-            slope = jnp.where(mdp.allowed, (solution.policy * q_values).sum(-1, keepdims=True) - q_values, 0)
+            q_values = jnp.where(allowed, solution.q_values, 0)
+            slope = jnp.where(allowed, (solution.policy * q_values).sum(-1, keepdims=True) - q_values, 0)
             slope /= 1 if discount is None or horizon is not None else 1 - discount
         else:
             (value, solution), slope = jax.value_and_grad(loss, has_aux=True)(logits)

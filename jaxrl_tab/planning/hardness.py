@@ -9,19 +9,30 @@ from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from jaxrl_tab import checks
-from jaxrl_tab.mdp import MDP, require_single
+from jaxrl_tab.mdp import MDP, Staged, require_single
 from jaxrl_tab.mdp.transforms import make_absorbing
-from jaxrl_tab.planning import backups, evaluation, graph, solutions, solvers, stopping
+from jaxrl_tab.planning import backups, evaluation, graph, host, solutions, solvers, stopping
 from jaxrl_tab.primitives import arrays, compiling
 
 MAX_DIAMETER_STATES = 10_000
 _SWEPT_SLACK = 25  # Sweeps that have met their target leave a residual within this factor of it, rounding included.
+_HOST_OUTCOMES = 2**22  # Up to here, SciPy has searched the graph before a compilation would have ended.
 _communicates = jax.jit(graph.communicates)
 
 
 def is_communicating(mdp: MDP) -> Bool[Array, ""]:
     """Whether every state can reach every other."""
-    return _communicates(require_single(mdp))
+    model = require_single(mdp)
+    return _communicates(model) if checks.is_traced(model) else host.to_jax(communicates_on_host(model))
+
+
+def communicates_on_host(mdp: MDP) -> Any:
+    """`is_communicating` for a concrete model, as a NumPy boolean, even inside a trace."""
+    model = require_single(mdp)
+    if model.probabilities.size <= _HOST_OUTCOMES or host.is_preferred(model):
+        return graph.communicates(jax.tree.map(np.asarray, model))
+    with jax.core.eval_context():
+        return np.bool_(_communicates(model))
 
 
 def hitting_times(mdp: MDP, target: Int[ArrayLike, ""] | Bool[ArrayLike, " S"]) -> Float[Array, " S"]:
@@ -54,17 +65,15 @@ def bias_span(mdp: MDP) -> Float[Array, ""]:
     return jnp.where(solution.converged, jnp.ptp(solution.bias), jnp.nan)
 
 
-def action_gaps(mdp: MDP, *, discount: Any = None, horizon: int | None = None) -> Float[Array, "*H S A"]:
-    """V* - Q*, for average reward unless a discount or a horizon is given; NaN if it did not converge.
+def action_gaps(mdp: MDP | Staged, *, discount: Any = None, horizon: int | None = None) -> Float[Array, "*H S A"]:
+    """V* - Q*, for average reward unless there is a discount, a horizon or stages; NaN if it did not converge.
 
     inf for actions that are not allowed, or that lose gain.
     """
-    is_average = discount is None and horizon is None
-    solution = (
-        solvers.solve_average_unshifted(mdp)
-        if is_average
-        else evaluation.solve(mdp, discount=discount, horizon=horizon)
-    )
+    if discount is None and horizon is None and not isinstance(mdp, Staged):
+        solution = solvers.solve_average_unshifted(mdp)
+    else:
+        solution = evaluation.solve(mdp, discount=discount, horizon=horizon)
     return jnp.where(solution.converged, backups.best(solution.q_values)[..., None] - solution.q_values, jnp.nan)
 
 

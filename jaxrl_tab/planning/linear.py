@@ -9,22 +9,25 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jax.scipy import linalg
 from jax.scipy.sparse.linalg import gmres
 from jaxtyping import Array
 
-from jaxrl_tab.mdp import MDP, absorbing_states
-from jaxrl_tab.planning import graph
+from jaxrl_tab.mdp import MDP
+from jaxrl_tab.planning import backend, graph, outcomes, sparse_lu
 from jaxrl_tab.planning.backups import Discount, drift
+from jaxrl_tab.planning.sparse_graph import Moves
 from jaxrl_tab.primitives import arrays, compiling
 
 DIRECT_STATES = 4096
-"""Larger chains are solved by GMRES, in memory linear in their size."""
+"""In JAX, larger chains are solved by GMRES, in memory linear in their size."""
 MAX_INEXACT_IMPROVEMENTS = 30
 """After so many policies, GMRES is taken to be getting nowhere."""
 _RESTART, _RESTARTS = 40, 100
 _SMALL_LEAK = 300  # In epsilons. Below it, refinement is slow to mend a solve that has no offset.
+_VISITS_LEAK = 2.0**-40  # Visits discounted so lightly show where a chain spends its time.
 
 
 class Equations(NamedTuple):
@@ -40,12 +43,18 @@ class Equations(NamedTuple):
 
     def until_settled(self, b: Array) -> Array:
         """The expected sum of b until the chain is certain of its class."""
-        return jnp.where(self.classes.certain, 0, self.solve(jnp.where(self.classes.certain, 0, b))[1])
+        xp = backend.namespace(b)
+        return xp.where(self.classes.certain, 0, self.solve(xp.where(self.classes.certain, 0, b))[1])
 
     def limit(self, b: Array) -> Array:
         """The long-run mean of b from each state."""
         settled = self.solve(b)[0]
         return settled + self.until_settled(drift(self.chain, settled)[:, 0])
+
+
+def is_direct(mdp: MDP) -> bool:
+    """Whether the model's chains are factored, and not left to GMRES."""
+    return mdp.n_states <= DIRECT_STATES or backend.is_numpy(mdp)
 
 
 def equations(
@@ -57,6 +66,8 @@ def equations(
     """
     n_states = chain.n_states
     factor, leak = (1.0, 0.0) if discount is None else (discount.factor, discount.leak)
+    if backend.is_numpy(chain):
+        return _sparse_equations(chain, factor, leak, classes)
     fixed, fixed_factor, fixed_leak = lax.stop_gradient((chain, factor, leak))
     if classes is None:
         classes = graph.recurrent_classes(fixed) if discount is None else _one_class(n_states, True)
@@ -66,16 +77,14 @@ def equations(
         return leak * u - factor * drift(chain, u)[:, 0] + offset
 
     index = jnp.arange(n_states)
-    moves = jnp.where(fixed.successors[:, 0] == index[:, None], 0, fixed_factor * fixed.probabilities[:, 0])
-    diagonal = fixed_leak + moves.sum(1)  # Not 1 - P[s, s], in which a small leak would round away.
+    diagonal = fixed_leak + fixed_factor * _leaving(fixed)  # Not 1 - P[s, s], in which a small leak would round away.
     if n_states <= DIRECT_STATES:
-        if fixed.next_states is not None:
-            moves = jnp.zeros((n_states, n_states)).at[index[:, None], fixed.next_states[:, 0]].add(moves)
+        moves = jnp.where(index[:, None] == index, 0, fixed_factor * _transition_matrix(fixed))
         members = classes.certain[:, None] & (classes.root[:, None] == index)
         matrix = jnp.where(classes.is_root, members, jnp.diag(diagonal) - moves)
         # Pivoting must not mix a state's equation with that of a state it cannot reach, whose rewards may be huge.
         if discount is None:
-            sizes = graph.largest_reachable(fixed, abs(fixed.mean_rewards[:, 0]))
+            sizes = graph.largest_reachable(fixed)(abs(fixed.mean_rewards[:, 0]))
             forward, backward = _factored(matrix, lax.rsqrt(jnp.maximum(sizes, 1e-30)))
         else:
             # Without offsets no entry of a row exceeds its diagonal, so the transpose needs no exchanges.
@@ -97,7 +106,9 @@ def equations(
 
 def discounted_equations(chain: MDP, discount: Discount) -> Equations:
     """The equations with an offset only if they need one: it would spread the rounding of the largest value."""
-    nearly_singular = (discount.leak < _SMALL_LEAK * arrays.epsilon()) & ~absorbing_states(chain).any()
+    if backend.is_numpy(chain):
+        return equations(chain, discount, classes=graph.Classes.of_absorbing(np.zeros(chain.n_states, bool)))
+    nearly_singular = (discount.leak < _SMALL_LEAK * arrays.epsilon()) & (_leaving(chain) > 0).all()
     return equations(
         chain, discount, classes=_one_class(chain.n_states, nearly_singular | (chain.n_states > DIRECT_STATES))
     )
@@ -107,14 +118,15 @@ def gain_and_bias(system: Equations) -> tuple[Array, Array]:
     """A chain's gain, and its bias, whose long-run mean is 0."""
     rewards = system.chain.mean_rewards[:, 0]
 
-    def correct(so_far: tuple[Array, Array], _: None) -> tuple[tuple[Array, Array], None]:
+    def correct(so_far: tuple[Array, Array]) -> tuple[Array, Array]:
         gain, bias = so_far
         residual = rewards + drift(system.chain, bias)[:, 0] - gain
         correction = system.limit(residual)
-        return (gain + correction, bias + system.solve(residual - correction)[1]), None
+        return gain + correction, bias + system.solve(residual - correction)[1]
 
     # The second pass mends the rounding of the first.
-    (gain, bias), _ = lax.scan(correct, (jnp.zeros_like(rewards), jnp.zeros_like(rewards)), length=2)
+    zeros = backend.namespace(rewards).zeros_like(rewards)
+    gain, bias = backend.repeat(correct, (zeros, zeros), 2)
     return gain, bias - system.limit(bias)
 
 
@@ -130,6 +142,63 @@ def with_derivative(result: Any, formula: Callable[..., Any], *arguments: Any) -
         return identity(*primals), jax.jvp(formula, primals[1], tangents[1])[1]
 
     return identity(result, jax.tree.map(jnp.asarray, arguments))
+
+
+def _leaving(chain: MDP) -> Array:
+    """The chance that a step changes the state."""
+    index = backend.indices(chain.allowed)
+    return outcomes.mean(chain, lambda rows: rows.ahead(index) != rows.here(index))[:, 0]
+
+
+def _transition_matrix(chain: MDP) -> Array:
+    if chain.next_states is None:
+        return chain.probabilities[:, 0]
+    matrix, index = jnp.zeros((chain.n_states, chain.n_states)), jnp.arange(chain.n_states)
+    for rows in outcomes.all_rows(chain):
+        matrix = matrix.at[rows.here(index), rows.next_states].add(rows.probabilities)
+    return matrix
+
+
+def _sparse_equations(chain: MDP, factor: float, leak: float, given: graph.Classes | None) -> Equations:
+    """The equations of a chain in NumPy arrays. Offsets would be dense columns, so they are found apart."""
+    moves = Moves.of(chain)
+    classes: Any = _rooted_where_visited(moves, graph.recurrent_classes(chain)) if given is None else given
+    is_root = classes.is_root
+    solve = sparse_lu.factored(sparse_lu.Matrix.of(moves, factor, leak, is_root))
+    from_roots = moves.select(is_root[moves.states])
+
+    def until_root(b: Any) -> Any:
+        return solve(np.where(is_root, 0, b))
+
+    def per_cycle(b: Any) -> Any:
+        """At each root, the expected sum of b from one visit until the next."""
+        if not len(from_roots.states):
+            return b
+        later = factor * from_roots.probabilities * until_root(b)[from_roots.next_states]
+        return b + np.bincount(from_roots.states, later, chain.n_states)
+
+    cycle_lengths = per_cycle(np.ones(chain.n_states))
+
+    def invert(b: Any) -> Any:
+        if not b.any():
+            return b
+        offsets = per_cycle(b) / cycle_lengths
+        return np.where(is_root, offsets, until_root(b - _unpack(classes, offsets)[0]))
+
+    return Equations(chain, classes, invert)
+
+
+def _rooted_where_visited(moves: Moves, classes: Any) -> graph.Classes:
+    """The classes, each with its most visited state as the root. The wait for a rare one can overflow."""
+    root, is_root = classes.root, classes.is_root
+    if not is_root[moves.states].any():
+        return classes
+    matrix = sparse_lu.Matrix.of(moves, 1 - _VISITS_LEAK, _VISITS_LEAK, np.zeros_like(is_root))
+    visits = abs(sparse_lu.factored(matrix.transposed())(is_root.astype(float)))  # So near singular, the sign may flip.
+    is_most = (visits > 0) & (visits == backend.scatter("max", np.zeros_like(visits), root, visits)[root])
+    new_root = np.arange(len(root))
+    new_root[root[is_most]] = np.flatnonzero(is_most)
+    return classes._replace(root=new_root[root])
 
 
 def _one_class(n_states: int, has_offset: Any) -> graph.Classes:
@@ -152,4 +221,5 @@ def _factored(matrix: Array, row_weights: Any) -> tuple[Callable[[Any, Array], A
 
 def _unpack(classes: graph.Classes, x: Array) -> tuple[Array, Array]:
     """Each root's entry of x holds its class's offset."""
-    return jnp.where(classes.certain, x[classes.root], 0), jnp.where(classes.is_root, 0, x)
+    xp = backend.namespace(x)
+    return xp.where(classes.certain, x[classes.root], 0), xp.where(classes.is_root, 0, x)

@@ -2,10 +2,10 @@
 
 from typing import Any, NamedTuple
 
-import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxrl_tab import checks
+from jaxrl_tab.planning import backend
 from jaxrl_tab.primitives import arrays
 
 MAX_SWEEPS = 100_000
@@ -84,16 +84,20 @@ def iteration_cap(max_iterations: Any) -> int | None:
 
 def acceptable_error(tolerance: Any, scale: Array) -> Array:
     """The tolerance; by default 1e-4 of the scale in float32, and 1e-8 in float64."""
-    return jnp.asarray(_by_precision(1e-4, 1e-8) * scale if tolerance is None else tolerance)
+    return backend.namespace(tolerance, scale).asarray(
+        _by_precision(1e-4, 1e-8) * scale if tolerance is None else tolerance
+    )
 
 
 def target_error(tolerance: Any, scale: Array) -> Array:
     """What iterations aim for: below the tolerance, to leave room for rounding."""
-    return jnp.asarray(_by_precision(2e-6, 1e-11) * scale if tolerance is None else 0.9 * tolerance)
+    return backend.namespace(tolerance, scale).asarray(
+        _by_precision(2e-6, 1e-11) * scale if tolerance is None else 0.9 * tolerance
+    )
 
 
 def meets(error_bound: Array, tolerance: Any, scale: Array) -> Array:
-    return jnp.isfinite(error_bound) & (error_bound <= acceptable_error(tolerance, scale))
+    return backend.namespace(error_bound).isfinite(error_bound) & (error_bound <= acceptable_error(tolerance, scale))
 
 
 def _by_precision(single: float, double: float) -> float:

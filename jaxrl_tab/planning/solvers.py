@@ -10,7 +10,7 @@ from jaxtyping import Array, ArrayLike, Float
 
 from jaxrl_tab import checks
 from jaxrl_tab.mdp import MDP, require_single
-from jaxrl_tab.planning import backups, linear, multichain, policies, solutions, statewise
+from jaxrl_tab.planning import backend, backups, host, linear, multichain, policies, search, solutions, statewise
 from jaxrl_tab.planning.backups import Discount
 from jaxrl_tab.planning.iteration import Iterate, Problem
 from jaxrl_tab.planning.solutions import AverageSolution, DiscountedSolution
@@ -43,13 +43,14 @@ def solve_discounted(
         mdp: One model; use `jax.vmap` for a stack.
         discount: In [0, 1).
         method: "value_iteration", "modified_policy_iteration" or "policy_iteration". The default, "auto",
-            starts with the second and turns to the third if the model mixes slowly.
+            starts with the second and turns to the third if the model mixes slowly. Outside `jit`, `vmap` and
+            `grad`, and without `max_iterations`, it leaves small, narrow and slowly mixing models to SciPy.
         tolerance: On `error_bound`, in the units of the values. By default 1e-4 of their scale in float32
             and 1e-8 in float64.
         max_iterations: For each stage: by default 100,000 sweeps, or 1,000 improvements of the policy.
     """
     problem = Problem(require_single(mdp), Discount.of(discount), tolerance)
-    solution = _solve(problem, method, max_iterations)
+    solution = _in_jax(_solve(problem, method, max_iterations), tolerance)
     if not checks.is_traced(problem):
         return solution
     values, q_values = linear.with_derivative(solution[:2], _discounted_at, *problem[:2], solution.policy)
@@ -71,15 +72,34 @@ def solve_average(
             float32, and 1e-8 in float64.
         max_iterations: As for `solve_discounted`.
     """
-    return with_least_bias_zero(
-        solve_average_unshifted(mdp, method=method, tolerance=tolerance, max_iterations=max_iterations)
-    )
+    solution = _average(mdp, method, tolerance, max_iterations)
+    return _in_jax(with_least_bias_zero(solution), tolerance)
 
 
 def solve_average_unshifted(
     mdp: MDP, *, method: str = "auto", tolerance: Any = None, max_iterations: int | None = None
 ) -> AverageSolution:
     """`solve_average` before the shift of the bias, in which one very low state would drown the others' digits."""
+    return _in_jax(_average(mdp, method, tolerance, max_iterations), tolerance)
+
+
+def by_sparse_factors(mdp: MDP, discount: Discount | None, tolerance: Any) -> Any:
+    """Policy iteration for `host.computed`, from a policy so good that one evaluation is usually enough."""
+    found: Any = search.for_average(mdp) if discount is None else search.for_discount(mdp, discount)
+    solution: Any
+    if discount is None:
+        solution = multichain.policy_iteration(mdp, found.policy, tolerance, solutions.MAX_IMPROVEMENTS)
+    else:
+        problem = statewise.Problem(mdp, discount, tolerance)
+        solution = problem.by_policy_iteration(found.policy, solutions.MAX_IMPROVEMENTS, sweeps=0)
+    return solution._replace(iterations=solution.iterations + found.evaluations)
+
+
+def _in_jax(solution: Any, tolerance: Any) -> Any:
+    return host.delivered(solution, tolerance) if backend.is_numpy(solution) else solution
+
+
+def _average(mdp: MDP, method: str, tolerance: Any, max_iterations: int | None) -> AverageSolution:
     problem = Problem(require_single(mdp), None, tolerance)
     solution = _solve(problem, method, max_iterations)
     if not checks.is_traced(problem):
@@ -88,7 +108,7 @@ def solve_average_unshifted(
     return solution._replace(gain=gain, bias=bias, q_values=q_values)
 
 
-@jax.jit
+@backend.jit
 def with_least_bias_zero(solution: AverageSolution) -> AverageSolution:
     least = solution.bias.min()
     return solution._replace(bias=solution.bias - least, q_values=solution.q_values - least)
@@ -115,6 +135,7 @@ def _average_at(mdp: MDP, policy: Array) -> tuple[Array, Array, Array]:
 
 
 def _solve(problem: Problem, method: str, max_iterations: int | None) -> Any:
+    """The solution: in float64 NumPy arrays if the host found it, and otherwise in JAX arrays."""
     checks.choice("method", method, METHODS)
     if problem.tolerance is not None:
         checks.scalar("tolerance", problem.tolerance, 0)
@@ -133,9 +154,16 @@ def _solve(problem: Problem, method: str, max_iterations: int | None) -> Any:
     if method != "auto":
         only = _by_sweeps(problem, None, sweeps, policy_sweeps)
         return only.solution if _known_to_hold(only.even) else _evened(problem, only.solution, sweeps, share_cap=True)
+    may_use_host = cap is None and not checks.is_traced(problem)
+    host_is_first = may_use_host and host.is_preferred(problem.mdp)
+    if host_is_first and (exact := host.computed(by_sparse_factors, *problem)).converged:
+        return exact
     first = _by_sweeps(problem, None, min(sweeps, sweeps_worth_trying(n_states)), policy_sweeps)
     if _known_to_hold(first.finished, first.even):  # Outside a trace, a stage that is not needed is not even compiled.
         return first.solution
+    host_is_next = may_use_host and not host_is_first and host.can_factor(problem.mdp)
+    if host_is_next and (exact := host.computed(by_sparse_factors, *problem)).converged:
+        return exact
     if is_direct:
         return _by_policy_iteration(problem, first, improvements)
     solution = _by_policy_iteration(problem, first, min(improvements, linear.MAX_INEXACT_IMPROVEMENTS))

@@ -8,14 +8,13 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
-from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxrl_tab.mdp import MDP
-from jaxrl_tab.planning import backups, graph, linear, policies, solutions
+from jaxrl_tab.planning import backend, backups, graph, linear, outcomes, policies, solutions
 from jaxrl_tab.planning.backups import UNDISCOUNTED, Discount
 from jaxrl_tab.planning.solutions import DiscountedSolution
-from jaxrl_tab.primitives import arrays, compiling
+from jaxrl_tab.primitives import arrays
 
 _PASSES = 3  # One solve and two corrections, which cube its relative error.
 _BOUND_SWEEPS = 1_000  # Play that lasts longer gathers too much rounding in float32 anyway.
@@ -30,7 +29,7 @@ class Values(NamedTuple):
 
     @classmethod
     def of(cls, values: Array) -> "Values":
-        return cls(values, jnp.zeros_like(values))
+        return cls(values, backend.namespace(values).zeros_like(values))
 
     def plus(self, change: Array) -> "Values":
         """The sum, by Knuth's two-sum."""
@@ -57,8 +56,7 @@ class _Round(NamedTuple):
 
 def advantages(mdp: MDP, discount: Discount, values: Values) -> Float[Array, "S A"]:
     """r + discount * P @ values - values."""
-    rises = backups.rises(mdp, values.rounded) + backups.rises(mdp, values.remainder)
-    drift = backups.expectation(mdp, rises)
+    drift = outcomes.mean(mdp, lambda rows: rows.rises(values.rounded) + rows.rises(values.remainder))
     return mdp.mean_rewards + discount.factor * drift - discount.leak * values.rounded[:, None]
 
 
@@ -71,7 +69,11 @@ def rounding(mdp: MDP, discount: Discount, values: Values) -> Float[Array, "S A"
 
 def underflow(mdp: MDP) -> float:
     """How much of an advantage may be lost where its terms are too small for the active precision."""
-    return 8 * mdp.n_outcomes * float(jnp.finfo(jnp.result_type(float)).tiny)
+    return (
+        8
+        * sum(rows.probabilities.shape[-1] for rows in outcomes.all_rows(mdp))
+        * float(jnp.finfo(jnp.result_type(float)).tiny)
+    )
 
 
 def slack(advantages: Array, rounding: Array, policy: Array) -> Float[Array, "S A"]:
@@ -79,8 +81,9 @@ def slack(advantages: Array, rounding: Array, policy: Array) -> Float[Array, "S 
 
     Any policy earns the values plus its expected sum of advantages.
     """
-    is_played = policy[:, None] == jnp.arange(advantages.shape[1])
-    return jnp.where(is_played, abs(advantages), advantages) + rounding
+    xp = backend.namespace(advantages)
+    is_played = policy[:, None] == xp.arange(advantages.shape[1])
+    return xp.where(is_played, abs(advantages), advantages) + rounding
 
 
 def discounted_values(chain: MDP, discount: Discount) -> Values:
@@ -97,18 +100,18 @@ def discounted_values(chain: MDP, discount: Discount) -> Values:
 def total_values(chain: MDP, ended: Bool[Array, " S"]) -> Values:
     """A chain's sum of rewards until it has `ended`, as it must be sure to. Differentiable."""
     system = linear.equations(chain, UNDISCOUNTED, classes=graph.Classes.of_absorbing(ended), strict=False)
-    # Twice the passes, since no discount limits the conditioning.
-    return _refined(chain, UNDISCOUNTED, system.until_settled, 2 * _PASSES)
+    # No discount limits the conditioning, so float32 needs twice the passes.
+    return _refined(chain, UNDISCOUNTED, system.until_settled, _PASSES if backend.is_numpy(chain) else 2 * _PASSES)
 
 
 def _refined(chain: MDP, discount: Discount, solve: Callable[[Array], Array], passes: int) -> Values:
     """Iterative refinement: solve for what the values so far leave unexplained."""
 
-    def correct(values: Values, _: None) -> tuple[Values, None]:
-        return values.plus(solve(advantages(chain, discount, values)[:, 0])), None
+    def correct(values: Values) -> Values:
+        return values.plus(solve(advantages(chain, discount, values)[:, 0]))
 
-    passes = passes if chain.n_states <= linear.DIRECT_STATES else 1  # GMRES is itself a refinement.
-    return lax.scan(correct, Values.of(jnp.zeros(chain.n_states)), length=passes)[0]
+    passes = passes if linear.is_direct(chain) else 1  # GMRES is itself a refinement.
+    return backend.repeat(correct, Values.of(backend.namespace(chain).zeros(chain.n_states)), passes)
 
 
 def without_noise(values: Array, error: Array) -> Values:
@@ -134,6 +137,7 @@ class Problem(NamedTuple):
 
     def by_policy_iteration(self, policy: Array, max_evaluations: Any, sweeps: int) -> DiscountedSolution:
         """Policy iteration. Some `sweeps` after each evaluation carry its news further than one step."""
+        xp = backend.namespace(self.mdp)
 
         def step(carry: _Round) -> _Round:
             values = discounted_values(policies.induced_chain(self.mdp, carry.policy), self.discount)
@@ -141,13 +145,11 @@ class Problem(NamedTuple):
             now = self._sweep(now, sweeps) if sweeps else now
             improved = backups.greedy(now.advantages)
             finished = self._is_settled(now) | (improved == carry.policy).all()
-            return _Round(now, improved, jnp.where(finished, 0, carry.evaluations_left - 1))
+            return _Round(now, improved, xp.where(finished, 0, carry.evaluations_left - 1))
 
-        table = jnp.zeros(self.mdp.allowed.shape)
-        first = _Round(
-            Iterate(Values.of(table[:, 0]), table, table, jnp.int32(0)), policy, arrays.ints(max_evaluations)
-        )
-        return self._certify(lax.while_loop(lambda carry: carry.evaluations_left > 0, step, first).reached)
+        table = xp.zeros(self.mdp.allowed.shape)
+        first = _Round(Iterate(Values.of(table[:, 0]), table, table, xp.int32(0)), policy, xp.int32(max_evaluations))
+        return self._certify(backend.while_loop(lambda carry: carry.evaluations_left > 0, step, first).reached)
 
     def _look_ahead(self, values: Values, iterations: Array) -> Iterate:
         offered = backups.only_allowed(self.mdp, advantages(self.mdp, self.discount, values))
@@ -161,7 +163,7 @@ class Problem(NamedTuple):
         def proceed(now: Iterate) -> Array:
             return (now.iterations < start.iterations + sweeps) & ~self._is_settled(now)
 
-        return compiling.while_loop(proceed, step, start)
+        return backend.while_loop(proceed, step, start)
 
     def _is_settled(self, now: Iterate) -> Bool[Array, ""]:
         """Whether no state's equation is off by more than rounding and its own share of the target."""
@@ -175,6 +177,7 @@ class Problem(NamedTuple):
 
         The first is the largest slack for ever, which is far too much if play soon ends.
         """
+        xp = backend.namespace(self.mdp)
 
         def step(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
             sums, _, count = carry
@@ -186,12 +189,13 @@ class Problem(NamedTuple):
             sums, bound, count = carry
             return (bound > wanted) & (sums.max() < wanted) & (count < _BOUND_SWEEPS)
 
-        first = jnp.zeros(self.mdp.n_states), backups.best(slack).max() / self.discount.leak, jnp.int32(0)
-        return compiling.while_loop(proceed, step, first)[1]
+        first = xp.zeros(self.mdp.n_states), backups.best(slack).max() / self.discount.leak, xp.int32(0)
+        return backend.while_loop(proceed, step, first)[1]
 
     def _certify(self, now: Iterate) -> DiscountedSolution:
+        xp = backend.namespace(self.mdp)
         policy, values = backups.greedy(now.advantages), now.values.rounded
-        scale = jnp.maximum(abs(values), arrays.pick(backups.reward_sizes(self.mdp), policy)).max()
+        scale = xp.maximum(abs(values), backend.pick(backups.reward_sizes(self.mdp), policy)).max()
         wanted = solutions.acceptable_error(self.tolerance, scale) / 2
         bound = self.discount.error_bound(self._accumulated(slack(now.advantages, now.rounding, policy), wanted), scale)
         converged = solutions.meets(bound, self.tolerance, scale) & self._is_settled(now)

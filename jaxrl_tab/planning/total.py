@@ -11,13 +11,12 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float
 
 from jaxrl_tab import checks
 from jaxrl_tab.mdp import MDP, require_single
 from jaxrl_tab.mdp.transforms import make_absorbing
-from jaxrl_tab.planning import backups, graph, linear, policies, solutions, statewise, stopping
+from jaxrl_tab.planning import backend, backups, graph, host, linear, outcomes, policies, solutions, statewise, stopping
 from jaxrl_tab.planning.graph import EndComponents
 from jaxrl_tab.planning.solutions import TotalSolution
 from jaxrl_tab.planning.stopping import STOP, Outcome
@@ -25,7 +24,7 @@ from jaxrl_tab.primitives import arrays
 
 _BALANCED = 32  # A loop's gains and losses cancel if they agree to this many times the rounding of a mean.
 
-_end_components = jax.jit(graph.end_components)
+_end_components = backend.jit(graph.end_components)
 
 
 class _Loops(NamedTuple):
@@ -33,7 +32,7 @@ class _Loops(NamedTuple):
 
     gaining: Bool[Array, " S"]
     not_losing: Bool[Array, " S"]
-    certain: Bool[Array, ""]
+    certain: Bool[ArrayLike, ""]
 
 
 class _Start(NamedTuple):
@@ -81,9 +80,11 @@ def evaluate_total(mdp: MDP, policy: ArrayLike, *, tolerance: Float[ArrayLike, "
     Raises:
         ValueError: If the policy does not fit the model, or plays an action that is not allowed.
     """
-    model, policy = require_single(mdp), policies.checked(policy, mdp)
-    solution = solve(policies.induced_chain(model, policy), tolerance)
-    return _reported(mdp, solution._replace(q_values=_q_values(model, solution.values), policy=policy))
+    model, policy = require_single(mdp), policies.validated(policy, mdp)
+    # A chain may keep only mean rewards, in which a fair bet could no longer be told from a small gain.
+    solution = solve(policies.chain_to_evaluate(_without_stored_fair_bets(model), policy), tolerance)
+    q_values = host.applied(_q_values, model, solution.values)
+    return _reported(mdp, solution._replace(q_values=q_values, policy=host.to_jax(policy)))
 
 
 def solve(mdp: MDP, tolerance: Any = None, max_iterations: Any = None) -> TotalSolution:
@@ -91,18 +92,29 @@ def solve(mdp: MDP, tolerance: Any = None, max_iterations: Any = None) -> TotalS
     if tolerance is not None:
         checks.scalar("tolerance", tolerance, 0)
     cap = np.int32(solutions.iteration_cap(max_iterations) or solutions.MAX_IMPROVEMENTS)
-    fixed = _without_fair_bets(mdp)
-    free = _end_components(fixed, _pays_nothing(fixed))
-    loops = _loops(fixed, free, cap)
-    start = _start(fixed, free, loops)
-    best = stopping.policy_iteration(start.problem, start.choice, cap)
-    tied = _end_components(fixed, _ties(start, best, free))
-    errors = stopping.policy_iteration(*stopping.error_problem(start.problem.mdp, best, tied), cap * best.stable)
-    solution, ended = _solution(fixed, free, start, best, tied, errors, loops.certain, tolerance)
+    if max_iterations is None and not checks.is_traced(tolerance) and host.can_factor(mdp):
+        exact = host.computed(_solve, _without_stored_fair_bets(mdp), tolerance, cap)[0]
+        # In a model that was rounded to float32, a loop may gain by that rounding alone.
+        is_infinite = np.isfinite(exact.error_bound) and not np.isfinite(exact.values).all()
+        if exact.converged or (is_infinite and mdp.rewards.dtype == np.float64):
+            return host.delivered(exact, tolerance)
+    solution, ended = _solve(backend.constant(jax.tree.map(jnp.asarray, mdp)), tolerance, cap)
     if not checks.is_traced(mdp):
         return solution
     values, q_values = linear.with_derivative(solution[:2], _total_at, mdp, solution.policy, ended)
     return solution._replace(values=values, q_values=q_values)
+
+
+def _solve(mdp: MDP, tolerance: Any, cap: Any) -> tuple[TotalSolution, Array]:
+    """The solution, and the states in which its policy earns nothing more."""
+    mdp = _without_fair_bets(mdp)
+    free = _end_components(mdp, _pays_nothing(mdp))
+    loops = _loops(mdp, free, cap)
+    start = _start(mdp, free, loops)
+    best = stopping.policy_iteration(start.problem, start.choice, cap)
+    tied = _end_components(mdp, _ties(start, best, free))
+    errors = stopping.policy_iteration(*stopping.error_problem(start.problem.mdp, best, tied), cap * best.stable)
+    return _solution(mdp, free, start, best, tied, errors, loops.certain, tolerance)
 
 
 def why_not_finite(mdp: MDP, values: Any) -> str | None:
@@ -127,61 +139,85 @@ def _reported(mdp: MDP, solution: TotalSolution) -> TotalSolution:
     return solution
 
 
-@jax.jit
+@backend.jit
 def _without_fair_bets(mdp: MDP) -> MDP:
     """The model, with no reward for the pairs whose outcomes' rewards cancel, as those of a fair bet do."""
-    mdp = lax.stop_gradient(jax.tree.map(jnp.asarray, mdp))
+    xp = backend.namespace(mdp)
     cancels = abs(mdp.mean_rewards) <= backups.mean_rounding(mdp) * backups.reward_sizes(mdp)
-    return mdp.replace_unchecked(rewards=jnp.where(cancels[..., None], 0, mdp.rewards))
+    if (long := mdp.long_rows) is not None:
+        long = long._replace(rewards=xp.where(cancels.ravel()[long.pairs, None], 0, long.rewards))
+    return mdp.replace_unchecked(rewards=xp.where(cancels[..., None], 0, mdp.rewards), long_rows=long)
 
 
-@jax.jit
+def _without_stored_fair_bets(mdp: MDP) -> MDP:
+    """`_without_fair_bets` for a user's model, judged in the precision in which it is stored."""
+    if checks.is_traced(mdp):
+        return _without_fair_bets(mdp)
+    with jax.enable_x64(bool(mdp.rewards.dtype == np.float64)):
+        return _without_fair_bets(jax.tree.map(np.asarray, mdp))
+
+
+@backend.jit
 def _pays_nothing(mdp: MDP) -> Array:
     return mdp.allowed & (mdp.mean_rewards == 0)
 
 
 def _loops(mdp: MDP, free: EndComponents, cap: Any) -> _Loops:
-    repeatable = _end_components(mdp, mdp.allowed).inside
-    if not checks.is_traced(repeatable) and not (np.asarray(repeatable) & (np.asarray(mdp.mean_rewards) > 0)).any():
-        nowhere = np.zeros(mdp.n_states, bool)  # Most models have no such loop, and need not compile the search.
-        return _Loops(nowhere, nowhere, np.True_)  # type: ignore[arg-type]
-    return _search_loops(mdp.replace_unchecked(allowed=repeatable), free, cap)
+    def pays(pairs: Array) -> Any:
+        return np.asarray(pairs) & (np.asarray(mdp.mean_rewards) > 0)
+
+    # Most models have no loop with a positive reward, and need not compile or run the search.
+    plain: Any = np.zeros(mdp.n_states, bool)
+    if not checks.is_traced(mdp) and not pays(mdp.allowed).any():
+        return _Loops(plain, plain, np.True_)
+    repeatable = mdp.replace_unchecked(allowed=_end_components(mdp, mdp.allowed).inside)
+    if backend.is_numpy(mdp) and pays(repeatable.allowed).any():
+        # A loop that pays and never costs plainly gains. The search would take a round for each of its states.
+        never_costs = _end_components(mdp, repeatable.allowed & (mdp.mean_rewards >= 0)).inside
+        plain = graph.can_reach(repeatable, pays(never_costs).any(1))
+        repeatable = mdp.replace_unchecked(allowed=repeatable.allowed & ~plain[:, None])
+    if not checks.is_traced(mdp) and not pays(repeatable.allowed).any():
+        return _Loops(plain, plain, np.True_)
+    found = _search_loops(repeatable, free, cap)
+    return _Loops(found.gaining | plain, found.not_losing | plain, found.certain)
 
 
-@jax.jit
+@backend.jit
 def _search_loops(mdp: MDP, free: EndComponents, cap: Any) -> _Loops:
     """If play may stop anywhere, an improvement that never stops has found a loop that gains."""
+    xp = backend.namespace(mdp)
 
     def search(tilt: Array) -> tuple[Array, Array]:
         rewards = (mdp.mean_rewards + tilt * backups.reward_sizes(mdp))[..., None]
         tilted = mdp.replace_unchecked(rewards=rewards, allowed=mdp.allowed & ~free.inside)
-        stop = jnp.full(mdp.n_states, STOP, jnp.int32)
+        stop = xp.full(mdp.n_states, STOP, xp.int32)
         outcome = stopping.policy_iteration(stopping.Problem(tilted, free.leader), stop, cap)
         return outcome.endless, outcome.stable
 
-    endless, stable = lax.map(search, _BALANCED * backups.mean_rounding(mdp) * jnp.array([-1.0, 1.0]))
+    endless, stable = backend.for_each(search, _BALANCED * backups.mean_rounding(mdp) * xp.array([-1.0, 1.0]))
     return _Loops(gaining=endless[0], not_losing=endless[1], certain=stable.all())
 
 
-@jax.jit
+@backend.jit
 def _start(mdp: MDP, free: EndComponents, loops: _Loops) -> _Start:
+    xp = backend.namespace(mdp)
     can_rest = free.inside.any(1)
     safe = mdp.replace_unchecked(allowed=graph.sure_actions(mdp, can_rest | loops.gaining))
     doomed = ~safe.allowed.any(1)
     unbounded = graph.can_reach(safe, loops.gaining)
     undefined = graph.can_reach(mdp, loops.gaining | (loops.not_losing & doomed))
-    otherwise = jnp.select([unbounded, undefined, doomed], [jnp.inf, jnp.nan, -jnp.inf], 0.0)
+    otherwise = xp.select([unbounded, undefined, doomed], [xp.inf, xp.nan, -xp.inf], 0.0)
     finite = otherwise == 0
     usable = safe.replace_unchecked(allowed=safe.allowed & finite[:, None] & ~free.inside)
     return _Start(stopping.Problem(usable, free.leader), stopping.first_choice(usable, can_rest | ~finite), otherwise)
 
 
-@jax.jit
+@backend.jit
 def _ties(start: _Start, best: Outcome, free: EndComponents) -> Array:
     return free.inside | (start.problem.mdp.allowed & (best.advantages >= -_BALANCED * best.rounding))
 
 
-@jax.jit
+@backend.jit
 def _solution(
     mdp: MDP,
     free: EndComponents,
@@ -189,37 +225,37 @@ def _solution(
     best: Outcome,
     tied: EndComponents,
     errors: Outcome,
-    certain: Array,
+    certain: ArrayLike,
     tolerance: Any,
 ) -> tuple[TotalSolution, Array]:
-    """The solution, and the states in which its policy earns nothing more."""
+    xp = backend.namespace(mdp)
     values, ended = best.values.rounded, best.choice == STOP
-    exit_state, exit_action = jnp.divmod(best.choice, mdp.n_actions)
-    leaves = exit_state == jnp.arange(mdp.n_states)
+    exit_state, exit_action = xp.divmod(best.choice, mdp.n_actions)
+    leaves = exit_state == xp.arange(mdp.n_states)
     # The rest of a group walks to the state by which it leaves; a group that stops stays inside for ever.
-    walkable = jnp.where(free.inside.any(1, keepdims=True), free.inside, mdp.allowed)
-    policy = jnp.where(leaves, exit_action, graph.towards(mdp.replace_unchecked(allowed=walkable), leaves))
+    walkable = xp.where(free.inside.any(1, keepdims=True), free.inside, mdp.allowed)
+    policy = xp.where(leaves, exit_action, graph.towards(mdp.replace_unchecked(allowed=walkable), leaves))
 
     balanced = tied.inside & ~free.inside
-    unmerged = jnp.where(balanced, abs(best.advantages) + best.rounding, 0).sum()
+    unmerged = xp.where(balanced, abs(best.advantages) + best.rounding, 0).sum()
     error = stopping.errors_of(errors) + 2 * unmerged + arrays.epsilon() * abs(values)
-    bound = jnp.where(certain & jnp.isfinite(error).all(), error.max(), jnp.inf)
-    scale = jnp.maximum(abs(values), jnp.where(ended, 0, arrays.pick(backups.reward_sizes(mdp), policy))).max()
+    bound = xp.where(certain & xp.isfinite(error).all(), error.max(), xp.inf)
+    scale = xp.maximum(abs(values), xp.where(ended, 0, backend.pick(backups.reward_sizes(mdp), policy))).max()
 
     # On a loop whose rewards cancel, the sum so far keeps passing the value if ending from the loop costs.
     swings = graph.can_reach(mdp, balanced.any(1) & (values < -error))
-    values = jnp.where(start.otherwise == 0, jnp.where(swings, jnp.nan, values), start.otherwise)
-    converged = solutions.meets(bound, tolerance, scale) & best.stable & jnp.isfinite(values).all()
+    values = xp.where(start.otherwise == 0, xp.where(swings, xp.nan, values), start.otherwise)
+    converged = solutions.meets(bound, tolerance, scale) & best.stable & xp.isfinite(values).all()
     return TotalSolution(values, _q_values(mdp, values), policy, bound, converged, best.iterations), ended
 
 
-@jax.jit
 def _q_values(mdp: MDP, values: Array) -> Array:
-    finite = jnp.isfinite(values)
-    q_values = backups.discounted_q_values(mdp, backups.UNDISCOUNTED, jnp.where(finite, values, 0))
+    xp = backend.namespace(values)
+    finite = xp.isfinite(values)
+    q_values = backups.discounted_q_values(mdp, backups.UNDISCOUNTED, xp.where(finite, values, 0))
     # Kept out of the products, where an outcome of no chance would give 0 * inf.
-    infinite = backups.at_successors(mdp, lax.stop_gradient(jnp.where(finite, 0, values)))
-    return backups.only_allowed(mdp, q_values + jnp.where(mdp.probabilities > 0, infinite, 0).sum(-1))
+    infinite = backend.constant(xp.where(finite, 0, values))
+    return backups.only_allowed(mdp, q_values + outcomes.reduce(mdp, "add", lambda rows: rows.ahead(infinite), 0))
 
 
 def _total_at(mdp: MDP, policy: Array, ended: Array) -> tuple[Array, Array]:

@@ -26,9 +26,10 @@ class ExploreOrExploit(NamedTuple):
 def induced_mdp(mdp: MDP, known: Bool[ArrayLike, " S"]) -> MDP:
     """The model on the known states; every other state absorbs, and pays the top of the reward range."""
     unknown = _unknown(mdp, known)
-    return make_absorbing(mdp, unknown).replace_unchecked(
-        rewards=jnp.where(unknown[:, None, None], mdp.reward_range[1], mdp.rewards)
-    )
+    model, top = make_absorbing(mdp, unknown), mdp.reward_range[1]
+    if (long := model.long_rows) is not None:
+        long = long._replace(rewards=jnp.where(unknown[long.pairs // mdp.n_actions, None], top, long.rewards))
+    return model.replace_unchecked(rewards=jnp.where(unknown[:, None, None], top, mdp.rewards), long_rows=long)
 
 
 def escape_probability(mdp: MDP, policy: ArrayLike, known: Bool[ArrayLike, " S"], horizon: int) -> Float[Array, ""]:

@@ -8,7 +8,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float
 from jaxrl_tab import checks
 from jaxrl_tab.confidence import max_l1_ball
 from jaxrl_tab.confidence.rows import check_estimate
-from jaxrl_tab.mdp import MDP, require_single
+from jaxrl_tab.mdp import MDP, long_rows, require_single
 from jaxrl_tab.planning.extended import OptimisticSolution, extended_value_iteration
 
 
@@ -28,6 +28,7 @@ def is_plausible(
     checks.shape("r_hat", r_hat, pairs)
     checks.shape("r_radius", r_radius, pairs, ())
     check_estimate(p_hat, "p_radius", p_radius)
+    mdp = long_rows.padded(mdp)  # No larger than the estimates, which are dense.
     states, actions, _ = jnp.indices(mdp.probabilities.shape, sparse=True)
     estimate = jnp.asarray(p_hat, float)
     distance = abs(estimate.at[states, actions, mdp.successors].add(-mdp.probabilities)).sum(-1)
