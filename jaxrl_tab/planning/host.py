@@ -19,7 +19,7 @@ T = TypeVar("T")
 
 _SMALL_STATES, _SMALL_TABLE = 400, 2**18  # Solving such a model takes a small part of the time to compile a solver.
 _NARROW_ROW = 64  # Outcomes of all a state's actions. Models with more tend to mix fast, which suits compiled sweeps.
-_NARROW_MOVE = 256  # In indices. A grid with longer rows is worth trying to sweep before it is factored.
+_NARROW_BAND = 2**22  # States times the length of a move. Past it, sweeps are worth a try before any factorisation.
 _SAMPLED_STATES = 256
 _DENSE_ROW = 256  # With more outcomes for each pair, dense factors are the cheaper ones.
 
@@ -111,5 +111,5 @@ def _looks_narrow(mdp: MDP) -> bool:
         return False
     states = np.linspace(0, mdp.n_states - 1, _SAMPLED_STATES).astype(int)
     next_states = np.asarray(mdp.next_states)[states]
-    is_far = abs(next_states - states[:, None, None]) > min(_NARROW_MOVE, 2 * mdp.n_states**0.5)
+    is_far = abs(next_states - states[:, None, None]) > min(_NARROW_BAND / mdp.n_states, 2 * mdp.n_states**0.5)
     return len(np.unique(next_states[is_far])) <= _SAMPLED_STATES // 8

@@ -9,12 +9,18 @@ from jaxrl_tab.planning import backend, backups, graph, linear, outcomes, polici
 from jaxrl_tab.planning.solutions import AverageSolution
 
 
-def policy_iteration(mdp: MDP, policy: Array, tolerance: Any, max_iterations: Any) -> AverageSolution:
-    """Improve the gain wherever that is possible, and otherwise the bias, until neither improves."""
+def policy_iteration(
+    mdp: MDP, policy: Array, tolerance: Any, max_iterations: Any, patience: float | None = None
+) -> AverageSolution:
+    """Improve the gain wherever that is possible, and otherwise the bias, until neither improves.
+
+    With `patience`, a solution that has converged is final unless some improvement is so many times its rounding.
+    A grid has thousands of near ties, and would otherwise settle a few with each factorisation.
+    """
     xp = backend.namespace(mdp)
 
     def step(carry: tuple[AverageSolution, Array]) -> tuple[AverageSolution, Array]:
-        solution, improved = _evaluate_and_improve(mdp, carry[1], tolerance)
+        solution, improved = _evaluate_and_improve(mdp, carry[1], tolerance, patience)
         return solution._replace(iterations=carry[0].iterations + 1), improved
 
     def proceed(carry: tuple[AverageSolution, Array]) -> Array:
@@ -26,7 +32,7 @@ def policy_iteration(mdp: MDP, policy: Array, tolerance: Any, max_iterations: An
     return backend.while_loop(proceed, step, (unsolved, policy))[0]
 
 
-def _evaluate_and_improve(mdp: MDP, policy: Array, tolerance: Any) -> tuple[AverageSolution, Array]:
+def _evaluate_and_improve(mdp: MDP, policy: Array, tolerance: Any, patience: Any) -> tuple[AverageSolution, Array]:
     """A policy's gain, bounded against the optimum, and a better policy if there is one."""
     xp = backend.namespace(mdp)
     chain = policies.induced_chain(mdp, policy)
@@ -58,7 +64,8 @@ def _evaluate_and_improve(mdp: MDP, policy: Array, tolerance: Any) -> tuple[Aver
     raises_gain = mdp.allowed & ~is_played & (gain_change > margin)
     keeps_gain = mdp.allowed & (is_played | (gain_change >= -margin))
 
-    raises_bias = keeps_gain & (advantages - rounding > 2 * _here_or_next(mdp, residual))
+    needed = 2 * _here_or_next(mdp, residual)
+    raises_bias = keeps_gain & (advantages - rounding > needed)
     better = xp.where(raises_gain.any(), raises_gain, raises_bias)
     scores = xp.where(better, xp.where(raises_gain.any(), gain_change, advantages), -xp.inf)
     improved = xp.where(better.any(1), backend.argmax(scores), policy)
@@ -67,6 +74,9 @@ def _evaluate_and_improve(mdp: MDP, policy: Array, tolerance: Any) -> tuple[Aver
     bound = xp.where(raises_gain.any(), xp.inf, bound + (abs(remainder) + noise).max())
     q_values = xp.where(keeps_gain, advantages + bias[:, None], -xp.inf)
     converged = solutions.meets(bound, tolerance, scale.max()) & (class_error <= acceptable).all()
+    if patience is not None:
+        is_final = converged & ~(raises_bias & (advantages - rounding > patience * needed)).any()
+        improved = xp.where(is_final, policy, improved)
     return AverageSolution(gain, bias, q_values, policy, bound, converged, xp.int32(0)), improved
 
 

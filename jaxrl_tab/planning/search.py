@@ -10,14 +10,14 @@ import numpy as np
 import scipy
 
 from jaxrl_tab.mdp import MDP
-from jaxrl_tab.planning import backups, graph, sparse_lu
+from jaxrl_tab.planning import backups, graph, solutions, sparse_lu
 from jaxrl_tab.planning.backups import Discount
 from jaxrl_tab.planning.sparse_graph import Moves
 
-_NEARLY_UNDISCOUNTED = Discount(1 - 2.0**-32, 2.0**-32)  # With no discount at all, a poor policy's bias can overflow.
-_NOISE = 2.0**-48  # An improvement below this share of a value, 16 ulps, may be rounding.
-_PATIENCE = 2**8  # Improvements below this many times the noise are not worth another factorisation.
-_UNDERFLOW = np.finfo(float).tiny / _NOISE  # Smaller values are compared as if they were this large.
+# Play ends at this slight rate. If it never did, a poor policy's bias could overflow.
+_NEARLY_UNDISCOUNTED = Discount(1.0, 2.0**-32)
+_NOISE = 2.0**-51  # An improvement below this share of a value, 2 ulps, may be rounding.
+_UNDERFLOW = np.finfo(float).tiny / _NOISE
 _FEWEST_SWEEPS, _MOST_SWEEPS = 4, 128  # A factorisation costs about as many sweeps as a typical move is long.
 _MAX_EVALUATIONS = 1_000
 
@@ -49,7 +49,7 @@ def for_total(mdp: MDP, start: np.ndarray, ended: np.ndarray) -> Found:
 
 def _from_scratch(mdp: MDP, discount: Discount, *, is_relative: bool) -> Found:
     rewards = backups.only_allowed(mdp, mdp.mean_rewards)
-    myopic = rewards.argmax(1)
+    myopic = np.asarray(rewards).argmax(1)
     if not _has_choice(mdp):
         return Found(myopic, 0)
     search = _Search(mdp, discount, np.zeros(mdp.n_states, bool))
@@ -80,15 +80,22 @@ class _Search:
         lengths = abs(self.moves.next_states - self.moves.states)
         self.sweeps = int(np.clip(2 * lengths.sum() / max(len(lengths), 1), _FEWEST_SWEEPS, _MOST_SWEEPS))
         self.evaluations = 0
+        self.least_size: Any = _UNDERFLOW  # Smaller values are taken to have as much noise as one of this size.
 
     def evaluate(self, policy: np.ndarray, *, is_relative: bool = False) -> np.ndarray:
-        """A policy's values. If `is_relative`, the gain is first taken off all the rewards."""
+        """A policy's values; or if `is_relative` its bias, after taking its gain off all the rewards."""
         played = self.moves.select(self.moves.actions == policy[self.moves.states])
         solve = sparse_lu.factored(sparse_lu.Matrix.of(played, self.discount.factor, self.discount.leak, self.ended))
         self.evaluations += 1
-        if is_relative:  # Values near gain / leak would leave few digits for their differences.
-            self.rewards -= self.discount.leak * np.median(solve(self.rewards[policy, self.states]))
-        return solve(self.rewards[policy, self.states])
+        values = solve(self.rewards[policy, self.states])
+        if not is_relative:
+            return values
+        # Values near gain / leak would leave few digits for their differences. The last solve gives back what leaked.
+        self.rewards -= self.discount.leak * np.median(values)
+        values = solve(self.rewards[policy, self.states])
+        values += solve(self.discount.leak * values)
+        self.least_size = np.median(abs(values))
+        return values
 
     def improve(self, policy: np.ndarray, *, is_relative: bool) -> Found:
         """Policy iteration."""
@@ -98,11 +105,11 @@ class _Search:
             if (improved == policy).all():
                 break
             policy, values = improved, self.evaluate(improved, is_relative=is_relative)
-        return Found(self._greedy(policy, values, _NOISE), self.evaluations)
+        return Found(self.swept(policy, values), self.evaluations)
 
     def is_settled(self, policy: np.ndarray, values: np.ndarray) -> bool:
         """Whether no improvement is worth another factorisation."""
-        return bool((self._greedy(policy, values, _PATIENCE * _NOISE) == policy).all())
+        return bool((self._greedy(policy, values, solutions.PATIENCE * _NOISE) == policy).all())
 
     def swept(self, policy: np.ndarray, values: np.ndarray) -> np.ndarray:
         """The greedy policy after some sweeps of value iteration."""
@@ -113,7 +120,7 @@ class _Search:
     def _greedy(self, policy: np.ndarray, values: np.ndarray, share: float) -> np.ndarray:
         """The policy, changed only where that gains more than a share of the value."""
         q_values = self._q_values(values)
-        margin = share * (abs(values) + abs(self.rewards[policy, self.states]) + _UNDERFLOW)
+        margin = share * (abs(values) + abs(self.rewards[policy, self.states]) + self.least_size)
         changed = np.flatnonzero(q_values.max(0) > q_values[policy, self.states] + margin)
         policy = policy.copy()
         policy[changed] = q_values[:, changed].argmax(0)

@@ -10,6 +10,8 @@ from jaxrl_tab.primitives import arrays
 
 MAX_SWEEPS = 100_000
 MAX_IMPROVEMENTS = 1_000
+PATIENCE = 64
+"""On the host, an improvement of fewer times its rounding is not worth another factorisation."""
 
 
 class DiscountedSolution(NamedTuple):

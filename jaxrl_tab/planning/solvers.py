@@ -88,7 +88,9 @@ def by_sparse_factors(mdp: MDP, discount: Discount | None, tolerance: Any) -> An
     found: Any = search.for_average(mdp) if discount is None else search.for_discount(mdp, discount)
     solution: Any
     if discount is None:
-        solution = multichain.policy_iteration(mdp, found.policy, tolerance, solutions.MAX_IMPROVEMENTS)
+        solution = multichain.policy_iteration(
+            mdp, found.policy, tolerance, solutions.MAX_IMPROVEMENTS, solutions.PATIENCE
+        )
     else:
         problem = statewise.Problem(mdp, discount, tolerance)
         solution = problem.by_policy_iteration(found.policy, solutions.MAX_IMPROVEMENTS, sweeps=0)

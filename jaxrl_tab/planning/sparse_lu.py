@@ -17,7 +17,8 @@ Solver = Callable[[np.ndarray], np.ndarray]
 
 _BAND = 32  # Up to this many diagonals on each side, LAPACK's band solver does less work than SuperLU's ordering.
 _MAX_HUBS = 64  # Each costs a dense column.
-_ALWAYS_AFFORDABLE = 300  # A band this wide is cheap even if it fills in completely.
+_CHEAP_BAND = 300  # A band this wide costs little for each state, even if it fills in completely.
+_LARGEST_BAND = 2**27  # States times width. Filled in, such a band takes a few gigabytes.
 
 
 class Matrix(NamedTuple):
@@ -48,9 +49,9 @@ def factored(matrix: Matrix) -> Solver:
 
 
 def is_affordable(moves: Moves, n_states: int) -> bool:
-    """Whether every policy's factors are sure to stay sparse, as on a line or a grid and not in a random graph."""
+    """Whether every policy's factors stay sparse, as on a line or a grid and not in a random graph."""
     # A grid's band is the square root of its size, or a few times that with diagonal moves or joined edges.
-    widest = max(_ALWAYS_AFFORDABLE, 6 * n_states**0.5)
+    widest = min(max(_CHEAP_BAND, 6 * n_states**0.5), _LARGEST_BAND / n_states)
     if _bandwidth(moves.states, moves.next_states) <= widest:
         return True
     graph = sparse_graph.adjacency(moves.states, moves.next_states, n_states).tocoo()

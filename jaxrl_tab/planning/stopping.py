@@ -44,8 +44,11 @@ class Outcome(NamedTuple):
 
 
 @backend.jit
-def policy_iteration(problem: Problem, choice: Array, max_iterations: Any) -> Outcome:
-    """Improve a choice that is sure to stop, for as long as it stays so."""
+def policy_iteration(problem: Problem, choice: Array, max_iterations: Any, patience: float | None = None) -> Outcome:
+    """Improve a choice that is sure to stop, for as long as it stays so.
+
+    With `patience`, it ends once no improvement is more than so many ulps of its state's value.
+    """
     xp = backend.namespace(problem)
     mdp = problem.mdp
     if backend.is_numpy(problem) and max_iterations:
@@ -59,6 +62,9 @@ def policy_iteration(problem: Problem, choice: Array, max_iterations: Any) -> Ou
         residual, noise = (xp.where(choice == STOP, 0, table.ravel()[choice]) for table in (advantages, rounding))
         noise += statewise.underflow(mdp)
         improved = _improve(problem, choice, advantages - 2 * rounding, abs(residual) + noise)
+        if patience is not None:
+            negligible = patience * arrays.epsilon() * abs(values.rounded)[:, None]
+            improved = xp.where((advantages - 2 * rounding > negligible).any(), improved, choice)
         stops = graph.can_reach(_chain(problem, improved), improved == STOP)[problem.leader]
         improved = xp.where(stops, improved, choice)
         solved = (abs(residual) <= 4 * noise).all()

@@ -111,7 +111,8 @@ def _solve(mdp: MDP, tolerance: Any, cap: Any) -> tuple[TotalSolution, Array]:
     free = _end_components(mdp, _pays_nothing(mdp))
     loops = _loops(mdp, free, cap)
     start = _start(mdp, free, loops)
-    best = stopping.policy_iteration(start.problem, start.choice, cap)
+    patience = solutions.PATIENCE if backend.is_numpy(mdp) else None
+    best = stopping.policy_iteration(start.problem, start.choice, cap, patience)
     tied = _end_components(mdp, _ties(start, best, free))
     errors = stopping.policy_iteration(*stopping.error_problem(start.problem.mdp, best, tied), cap * best.stable)
     return _solution(mdp, free, start, best, tied, errors, loops.certain, tolerance)
