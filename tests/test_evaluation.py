@@ -11,7 +11,7 @@ from tests.helpers import assert_same_mean, keys, random_arrays
 from tests.plain import planning as plain
 from tests.planner_paths import path  # noqa: F401
 
-pytestmark = pytest.mark.usefixtures("quick_compilation", "path")
+pytestmark = pytest.mark.usefixtures("quick_compilation")
 
 
 def problem(seed, kind, storage="sparse"):
@@ -23,6 +23,7 @@ def problem(seed, kind, storage="sparse"):
 
 
 @pytest.mark.parametrize("storage", ["sparse", "dense"])
+@pytest.mark.usefixtures("path")
 def test_evaluation_and_occupancy_match_linear_algebra(storage, accuracy):
     for seed, kind in enumerate(["sparse", "periodic", "multichain"] * 3):
         mdp, p, r, mixed = problem(seed, kind, storage)

@@ -18,7 +18,7 @@ from tests.helpers import deterministic, random_arrays
 from tests.plain import planning as plain
 from tests.planner_paths import path  # noqa: F401
 
-pytestmark = pytest.mark.usefixtures("quick_compilation", "path")
+pytestmark = pytest.mark.usefixtures("quick_compilation")
 
 
 def infeasible(penalty=-1e10):
@@ -26,6 +26,7 @@ def infeasible(penalty=-1e10):
 
 
 @pytest.mark.parametrize("method", METHODS)
+@pytest.mark.usefixtures("path")
 def test_one_large_penalty_spoils_no_other_value(method):
     for penalty in -1e4, -1e10, -1e30:
         solution = jt.solve_discounted(infeasible(penalty), 0.9, method=method)
@@ -33,6 +34,7 @@ def test_one_large_penalty_spoils_no_other_value(method):
         assert_allclose(solution.values, [10 * penalty, 18, 20], rtol=2e-6)
 
 
+@pytest.mark.usefixtures("path")
 def test_one_large_penalty_spoils_no_gap_occupancy_or_gradient():
     mdp = infeasible()
     assert_allclose(jt.action_gaps(mdp, discount=0.9)[1], [0.8, 0], atol=1e-5)
@@ -44,6 +46,7 @@ def test_one_large_penalty_spoils_no_gap_occupancy_or_gradient():
     assert_allclose(shares, [[0, 0], [0, 0.1], [0.9, 0]], rtol=1e-6)
 
 
+@pytest.mark.usefixtures("path")
 def test_a_penalty_paid_once_spoils_no_gain():
     mdp = deterministic([[1, 1], [1, 2], [2, 1]], [[-1e10, -1e10], [1, 0], [0.5, 3]])
     solution = jt.solve_average(mdp)
@@ -53,6 +56,7 @@ def test_a_penalty_paid_once_spoils_no_gain():
     assert not jt.solve_average(mdp, method="value_iteration").converged
 
 
+@pytest.mark.usefixtures("path")
 def test_tiny_values_and_exact_zeros_survive():
     lake = jt.from_gymnasium(gymnasium.make("FrozenLake-v1", desc=generate_random_map(20, seed=1)))
     truth = plain.sweeps(lake, 0.9, 600).max(1)
@@ -63,6 +67,7 @@ def test_tiny_values_and_exact_zeros_survive():
     assert_allclose(jt.solve_finite_horizon(lake, 60).values[0], plain.sweeps(lake, 1, 60).max(1), rtol=2e-5)
 
 
+@pytest.mark.usefixtures("path")
 def test_a_high_discount_on_a_model_that_ends_converges_in_float32():
     solution = jt.solve_discounted(deterministic([[1, 1], [2, 0], [2, 2]], [[-1, -2], [-1, -1], [0, 0]]), 0.9999)
     assert solution.converged and abs(solution.values - np.array([-1.9999, -1, 0])).max() <= solution.error_bound
@@ -122,6 +127,7 @@ def answer(planner, p, r, allowed, **options):
 
 
 @pytest.mark.parametrize("planner", PLANNERS)
+@pytest.mark.usefixtures("path")
 def test_scaling_and_shifting_rewards(planner):
     for _, p, r, allowed in problems():
         values, gaps = answer(planner, p, r, allowed)
@@ -133,6 +139,7 @@ def test_scaling_and_shifting_rewards(planner):
 
 
 @pytest.mark.parametrize("planner", PLANNERS)
+@pytest.mark.usefixtures("path")
 def test_permuting_and_renaming_states_and_actions(planner):
     for rng, p, r, allowed in problems():
         values, gaps = answer(planner, p, r, allowed)
@@ -144,6 +151,7 @@ def test_permuting_and_renaming_states_and_actions(planner):
 
 
 @pytest.mark.parametrize("planner", PLANNERS)
+@pytest.mark.usefixtures("path")
 def test_an_unreachable_state_changes_no_other(planner):
     for rng, p, r, allowed in problems():
         values, gaps = answer(planner, p, r, allowed)
@@ -168,6 +176,7 @@ def test_a_near_tie_does_not_add_up_over_a_long_horizon():
     assert jt.solve_finite_horizon(mdp, 2000).values[0, 1] == 2000 * (1 + 2**-12)
 
 
+@pytest.mark.usefixtures("path")
 def test_a_huge_offset_hides_no_better_policy(float64):
     river = jt.envs.riverswim()
     lifted = jt.solve_average(MDP.from_arrays(river.to_arrays()[0], river.mean_rewards + 1e11))

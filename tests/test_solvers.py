@@ -13,7 +13,7 @@ from tests.helpers import deterministic, random_arrays
 from tests.plain import planning as plain
 from tests.planner_paths import path  # noqa: F401
 
-pytestmark = pytest.mark.usefixtures("quick_compilation", "path")
+pytestmark = pytest.mark.usefixtures("quick_compilation")
 
 MIXING = [[0.6, 0.4], [0.4, 0.6]]
 CYCLE = MDP.from_arrays([[0, 1], [1, 0]], [0, 1])
@@ -47,6 +47,7 @@ def assert_within_bound(solution, field, truth, slack=1e-12):
     ],
 )
 @pytest.mark.parametrize("method", ["auto", "value_iteration", "policy_iteration"])
+@pytest.mark.usefixtures("path")
 def test_discounted_cases(mdp, discount, values, policy, method):
     solution = jt.solve_discounted(mdp, discount, method=method)
     assert_within_bound(solution, "values", values, slack=5e-6)
@@ -66,6 +67,7 @@ def test_discounted_cases(mdp, discount, values, policy, method):
         (ONE_STATE, 3, [1]),
     ],
 )
+@pytest.mark.usefixtures("path")
 def test_average_cases(mdp, gain, policy, accuracy):
     solution = jt.solve_average(mdp)
     assert_within_bound(solution, "gain", gain)
@@ -82,6 +84,7 @@ def test_a_tiny_leak_to_a_better_class_is_found(accuracy, path):  # noqa: F811
     assert solution.converged == (accuracy < 1e-6 or path == "on_host")
 
 
+@pytest.mark.usefixtures("path")
 def test_classes_of_equal_gain_tie_and_the_bias_decides(accuracy):
     rng = np.random.default_rng(0)
     for _ in range(20):
@@ -96,6 +99,7 @@ def test_classes_of_equal_gain_tie_and_the_bias_decides(accuracy):
         assert solution.converged and solution.policy[0] == 1 and np.isfinite(solution.q_values[0]).all()
 
 
+@pytest.mark.usefixtures("path")
 def test_the_bias_of_a_cycle():
     assert_allclose(jt.solve_average(CYCLE).bias, [0, 0.5], atol=1e-5)
 
@@ -118,17 +122,20 @@ def test_finite_horizon_cases(mdp, horizon, values):
 @pytest.mark.parametrize(
     ("discount", "message"), [(1, "horizon or average"), (-0.1, "in .0, 1"), (1.5, "1.5"), (np.nan, "nan")]
 )
+@pytest.mark.usefixtures("path")
 def test_a_bad_discount_is_refused_or_under_jit_never_converges(discount, message):
     with pytest.raises(ValueError, match=message):
         jt.solve_discounted(CYCLE, discount)
     assert not jax.jit(jt.solve_discounted)(CYCLE, float(discount)).converged
 
 
+@pytest.mark.usefixtures("path")
 def test_a_discount_rounded_by_jit_is_in_the_bound():
     solution = jax.jit(jt.solve_discounted)(MDP.from_arrays(MIXING, [0, 1]), 0.9999)
     assert abs(solution.values - np.array([4999.375016, 5000.624984])).max() <= solution.error_bound
 
 
+@pytest.mark.usefixtures("path")
 def test_running_out_of_iterations_is_reported_with_a_bound_that_holds():
     river = jt.envs.riverswim()
     solution = jt.solve_average(river, method="value_iteration", max_iterations=5)
@@ -177,11 +184,13 @@ def test_random_models_match_brute_force(storage, accuracy):
 
 
 @pytest.mark.parametrize("method", ["auto", "policy_iteration"])
+@pytest.mark.usefixtures("path")
 def test_a_long_river_whose_poor_policies_overflow(method, accuracy):
     solution = jt.solve_average(jt.envs.riverswim(150), method=method)
     assert_within_bound(solution, "gain", 3 / 7)
 
 
+@pytest.mark.usefixtures("path")
 def test_a_large_multichain_model_is_solved_without_dense_matrices(float64):
     garnet = jt.envs.garnet(jax.random.key(0), 2100, 2, 3).on_host()
     twice = jax.tree.map(lambda leaf: np.concatenate([leaf, leaf]), garnet)

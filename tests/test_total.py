@@ -12,7 +12,7 @@ from tests.helpers import random_arrays
 from tests.plain import planning as plain
 from tests.planner_paths import path  # noqa: F401
 
-pytestmark = pytest.mark.usefixtures("quick_compilation", "path")
+pytestmark = pytest.mark.usefixtures("quick_compilation")
 
 INF, NAN = np.inf, np.nan
 
@@ -39,11 +39,13 @@ def gambler(win=0.4):
     return model(p, p[..., 4] * (np.arange(5) < 4)[:, None], allowed)
 
 
+@pytest.mark.usefixtures("path")
 def test_a_chain_that_ends():
     solution = jt.solve_total(model([[[0.75, 0.25]], [[0, 1]]], [[-1], [0]]))
     assert solution.converged and solution.values[:2].tolist() == [-4, 0]
 
 
+@pytest.mark.usefixtures("path")
 def test_the_gambler_does_not_stake_nothing_for_ever():
     solution, truth = jt.solve_total(gambler()), np.array([0, 0.16, 0.4, 0.64, 0])
     assert solution.converged and abs(np.asarray(solution.values) - truth).max() <= solution.error_bound < 1e-5
@@ -62,6 +64,7 @@ def test_the_gambler_does_not_stake_nothing_for_ever():
         ([[2, 2], [0, 2], [2, 2]], [[-1e10, -1e10], [1, 1e-9], [0, 0]], [-1e10, 1e-9, 0]),
     ],
 )
+@pytest.mark.usefixtures("path")
 def test_finite_totals_beside_loops(following, rewards, values):
     mdp = moves(following, rewards)
     solution = jt.solve_total(mdp)
@@ -82,6 +85,7 @@ def test_finite_totals_beside_loops(following, rewards, values):
         (model([[[0, 0.5, 0.5]], [[0, 1, 0]], [[0, 0, 1]]], [[0], [1], [-1]]), [NAN, INF, -INF], "2 more"),
     ],
 )
+@pytest.mark.usefixtures("path")
 def test_a_total_that_is_not_finite_is_reported(mdp, values, message):
     with pytest.warns(RuntimeWarning, match=message):
         solution = jt.solve_total(mdp)
@@ -109,6 +113,7 @@ def test_random_models_match_a_linear_program_and_brute_force_under_vmap():
             assert_allclose(values, plain.total_by_linear_program(p, r, allowed), rtol=0, atol=bound + 1e-8)
 
 
+@pytest.mark.usefixtures("path")
 def test_the_uniform_policy_evaluates_where_a_state_has_no_rows():
     mdp = MDP.from_transitions([("a", "wait", "a", 1, -1), ("a", "go", "end", 1, -3)])
     solution = jt.evaluate_total(mdp, np.full((2, 2), 0.5))
@@ -117,6 +122,7 @@ def test_the_uniform_policy_evaluates_where_a_state_has_no_rows():
     assert_allclose(solution.q_values[0], [-5, -3])
 
 
+@pytest.mark.usefixtures("path")
 def test_the_gradient_of_the_gamblers_chance():
     mdp, up = gambler(), gambler(0.5)
 
@@ -130,6 +136,7 @@ def test_the_gradient_of_the_gamblers_chance():
     assert_allclose(jax.jacrev(chances)(0.4), [0, 0.8, 1, 1.2, 0], atol=1e-5)
 
 
+@pytest.mark.usefixtures("path")
 def test_the_command_solves_cliff_walking_and_names_an_endless_state(capsys, monkeypatch):
     monkeypatch.setattr(caching, "keep_compilations", lambda: None)
     rest = {"with_hardness": False, "method": "auto", "max_iterations": None, "plot": None, "overwrite": False}
@@ -140,6 +147,7 @@ def test_the_command_solves_cliff_walking_and_names_an_endless_state(capsys, mon
     assert "state '0' is inf" in capsys.readouterr().err
 
 
+@pytest.mark.usefixtures("path")
 def test_the_bound_covers_large_rewards_that_nearly_cancel():
     solution = jt.solve_total(MDP.from_transitions([(0, 0, 1, 0.3, 70_001), (0, 0, 2, 0.7, -30_000)]))
     assert abs(float(solution.values[0]) - 0.3) <= solution.error_bound < 0.1
