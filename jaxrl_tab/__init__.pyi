@@ -52,6 +52,8 @@ from .planning.total import solve_total as solve_total
 from .primitives.compiling import accelerator_settings as accelerator_settings
 from .simulation.accounting import JaxrlTabWarning as JaxrlTabWarning
 from .simulation.contract import check_agent as check_agent
+from .simulation.environment import reset as reset
+from .simulation.environment import step as step
 from .simulation.recording import PhaseRecord as PhaseRecord
 from .simulation.rollout import Trajectory as Trajectory
 from .simulation.rollout import rollout as rollout

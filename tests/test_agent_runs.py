@@ -39,6 +39,7 @@ GAPS = {"average": GAIN - R, "episodic": Q_VALUES.max(-1, keepdims=True) - Q_VAL
 # With parameters at which each learns the river within the run.
 LEARNERS = {
     "ucrl2": agents.UCRL2(scale=0.1),
+    "ucrl2-restarts": agents.RestartedUCRL2(switches=0, scale=0.02),
     "ucrl2b": agents.UCRL2B(scale=0.2),
     "klucrl": agents.KLUCRL(scale=0.3),
     "ucrl3": agents.UCRL3(scale=0.3),

@@ -14,6 +14,7 @@ from scipy import stats
 import jaxrl_tab as jt
 from jaxrl_tab import agents
 from jaxrl_tab.agents import Observation, Plan, Statistics, Task, Transition, psrl
+from jaxrl_tab.agents.observations import Observations, Outcomes
 from jaxrl_tab.confidence import radii
 from jaxrl_tab.planning import backups, extended
 from tests.helpers import assert_same_mean, keys
@@ -107,8 +108,10 @@ def from_outcomes(outcomes, horizon, steps):
     counts.by_step, counts.paid_by_step = outcomes.sum(3), outcomes[:, :, :, 1].sum(-1)
     counts.squares = counts.paid
     rewards, successors = jnp.zeros((3, 2, 2, 3)).at[:, :, 1].set(1), jnp.tile(jnp.arange(3), (3, 2, 1))
-    table = jnp.array(outcomes if horizon else outcomes[0])
-    return counts, Statistics.of(task(horizon, steps), jnp.array(counts.t, int), table, rewards, successors)
+    table = jnp.array(outcomes)
+    pooled = Observations(Outcomes(table.sum(0), rewards, successors))
+    by_step = Observations(Outcomes(table, *(jnp.stack([x] * len(table)) for x in (rewards, successors))))
+    return counts, Statistics(task(horizon, steps), jnp.array(counts.t, int), pooled, by_step if horizon else None)
 
 
 @jax.jit

@@ -9,6 +9,7 @@ from jaxrl_tab.agents.optimistic_q_learning import OptimisticQLearning, UCBQLear
 from jaxrl_tab.agents.psrl import PSRL, TSDE, EpisodicPSRL
 from jaxrl_tab.agents.q_learning import QLearning
 from jaxrl_tab.agents.references import Oracle, Random
+from jaxrl_tab.agents.restarts import RestartedUCRL2
 from jaxrl_tab.agents.rlsvi import RLSVI
 from jaxrl_tab.agents.rmax import MBIEEB, RMax
 from jaxrl_tab.agents.rmax_e import RMaxE
@@ -22,6 +23,7 @@ from jaxrl_tab.agents.ucrl3 import UCRL3
 
 CATALOGUE: dict[str, type[Agent]] = {
     "ucrl2": UCRL2,
+    "ucrl2-restarts": RestartedUCRL2,
     "ucrl2b": UCRL2B,
     "klucrl": KLUCRL,
     "ucrl3": UCRL3,
@@ -69,6 +71,7 @@ __all__ = [
     "RMax",
     "RMaxE",
     "Random",
+    "RestartedUCRL2",
     "Statistics",
     "StepAgent",
     "Task",

@@ -58,6 +58,8 @@ class Agent:
     """Where the agent can run: "average", "episodic", or both."""
     is_told_solution: ClassVar[bool] = False
     """Whether `Task.optimal_policy` is filled in. For reference agents only."""
+    needs_bounded_rewards: ClassVar[bool] = False
+    """Whether the agent is wrong unless every reward lies in the range. Gaussian noise is then refused."""
     _static_names: ClassVar[frozenset[str]] = frozenset()
 
     def __init_subclass__(cls) -> None:

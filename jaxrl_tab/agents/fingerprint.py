@@ -14,6 +14,7 @@ from jax import lax
 from jaxrl_tab.agents import CATALOGUE, code_digest
 from jaxrl_tab.agents.base import Agent, PhasedAgent
 from jaxrl_tab.agents.messages import Observation, Task, Transition
+from jaxrl_tab.agents.observations import Observations, Outcomes
 from jaxrl_tab.agents.statistics import Statistics
 from jaxrl_tab.primitives import compiling
 
@@ -89,10 +90,16 @@ def _call_every_method(agent: Any, task: Task) -> tuple[Any, ...]:
 
 def _blank_statistics(task: Task) -> Statistics:
     """Before any step, on a model with one outcome for each pair. An agent cannot see how outcomes are stored."""
-    outcomes, steps = (*task.sizes, 1, 1), () if task.horizon is None else (task.horizon,)
-    counts = jnp.zeros((*steps, *outcomes), task.steps.dtype)
-    successors = jnp.zeros((*task.sizes, 1), jnp.int32)
-    return Statistics.of(task, task.steps + 1, counts, jnp.zeros(outcomes), successors)
+
+    def nothing_seen(*steps: int) -> Observations:
+        shape = (*steps, *task.sizes, 1, 1)
+        return Observations(
+            Outcomes(jnp.zeros(shape, task.steps.dtype), jnp.zeros(shape), jnp.zeros(shape[:-1], "int32"))
+        )
+
+    return Statistics(
+        task, task.steps + 1, nothing_seen(), None if task.horizon is None else nothing_seen(task.horizon)
+    )
 
 
 def _as_arrays(state: Any) -> Any:

@@ -30,6 +30,7 @@ class Experience(NamedTuple):
 class IMEDRL(StepAgent):
     """Play the action whose being optimal is least ruled out. Its guarantees need an ergodic model."""
 
+    needs_bounded_rewards = True
     tolerance: float = parameter(1e-3, ends="(]")
     """For the value iteration that follows every step."""
     scale: float = parameter(1.0)

@@ -21,5 +21,5 @@ class KLUCRL(PhasedAgent):
 
     def plan(self, state: Any, statistics: Statistics, key: Array) -> tuple[Any, Plan]:
         r_radius, divergence = radii.kl_ucrl(statistics.n, statistics.time, *statistics.task.sizes, self.delta)
-        rewards = optimistic_rewards(statistics, self.scale * r_radius)
+        rewards = optimistic_rewards(statistics, self.scale * statistics.task.widening * r_radius)
         return state, optimistic_plan(statistics, rewards, kl_ball(statistics.rows, self.scale * divergence))

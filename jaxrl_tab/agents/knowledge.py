@@ -7,7 +7,6 @@ from jaxtyping import Array, Bool, Float
 
 from jaxrl_tab.agents.statistics import Statistics
 from jaxrl_tab.confidence import Rows
-from jaxrl_tab.primitives import compiling
 
 
 class Knowledge(NamedTuple):
@@ -20,10 +19,15 @@ class Knowledge(NamedTuple):
     @classmethod
     def none(cls, statistics: Statistics) -> "Knowledge":
         """Before any pair is known."""
-        return cls(jnp.zeros_like(statistics.task.allowed), statistics.rows, statistics.r_hat)
+        return cls(jnp.zeros_like(statistics.task.allowed), statistics.rows, _estimated_rewards(statistics))
 
     def updated(self, statistics: Statistics, known: Array) -> "Knowledge":
         """With new estimates for the pairs that were unknown until now. `known` broadcasts to (S, A)."""
-        rows = compiling.select(self.rows.per_row(self.known) > 0, self.rows, statistics.rows)
-        rewards = jnp.where(self.known, self.rewards, statistics.r_hat)
+        rows = self.rows.where(self.known, statistics.rows)
+        rewards = jnp.where(self.known, self.rewards, _estimated_rewards(statistics))
         return Knowledge(jnp.broadcast_to(known, self.known.shape), rows, rewards)
+
+
+def _estimated_rewards(statistics: Statistics) -> Float[Array, "S A"]:
+    """Under Gaussian noise a sample mean may leave the range, and would then beat an unknown pair."""
+    return jnp.clip(statistics.r_hat, 0, 1)

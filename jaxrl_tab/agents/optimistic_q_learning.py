@@ -29,7 +29,8 @@ class OptimisticQLearning(StepAgent):
     def update(self, state: tuple[QTable, Array], step: Transition) -> tuple[QTable, Array]:
         lowest, estimates = state
         horizon, n = self.discount / (1 - self.discount), lowest.visit_number(step)
-        target = step.reward + self.discount * lowest.next_value(step) + self.scale * jnp.sqrt(horizon / n)
+        bonus = self.scale * step.task.widening * jnp.sqrt(horizon / n)
+        target = step.reward + self.discount * lowest.next_value(step) + bonus
         estimate = compiling.materialized(moved(estimates, step, target, (horizon + 1) / (horizon + n)))
         least = jnp.minimum(arrays.take(lowest.values, *place(step)), estimate)
         return lowest.written(step, least), arrays.put(estimates, place(step), estimate)
@@ -61,7 +62,7 @@ class UCBQLearning(StepAgent):
             bonus = radii.practical(n, horizon - step.step)
         else:
             bonus = jnp.sqrt(float(horizon**3) * jnp.log(float(task.allowed.size) * task.steps / self.delta) / n)
-        target = step.reward + jnp.minimum(state.next_value(step), horizon) + self.scale * bonus
+        target = step.reward + jnp.minimum(state.next_value(step), horizon) + self.scale * task.widening * bonus
         return state.written(step, moved(state.values, step, target, (horizon + 1) / (horizon + n)))
 
     def policy(self, state: QTable, task: Task) -> Array:

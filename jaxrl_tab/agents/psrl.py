@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
+from jaxrl_tab.agents import episodic
 from jaxrl_tab.agents.base import PhasedAgent, parameter
 from jaxrl_tab.agents.messages import Plan
 from jaxrl_tab.agents.optimism import optimistic_plan, with_noise
@@ -25,8 +26,11 @@ class PSRL(PhasedAgent):
     def plan(self, state: Any, statistics: Statistics, key: Array) -> tuple[Any, Plan]:
         row_key, reward_key = jax.random.split(key)
         rows = _sample_transitions(row_key, statistics, self.prior)
-        paid = statistics.reward_sums
-        rewards = _dirichlet(reward_key, 1 + jnp.stack([paid, jnp.maximum(statistics.visits - paid, 0)]))[0]
+        if statistics.task.reward_std is None:
+            paid = statistics.reward_sums
+            rewards = _dirichlet(reward_key, 1 + jnp.stack([paid, jnp.maximum(statistics.visits - paid, 0)]))[0]
+        else:
+            rewards = jnp.add(*_normal_rewards(reward_key, statistics))
         # A set that holds one model makes extended value iteration the plain one.
         return state, optimistic_plan(statistics, rewards, rows.expectation, tolerance=1 / statistics.time)
 
@@ -52,20 +56,37 @@ class EpisodicPSRL(PhasedAgent):
     """The Dirichlet prior's concentration on each of the S next states. By default 1 / S, as in the paper."""
     scale: float = parameter(1.0)
     """Multiplies the standard deviation of the sampled rewards."""
+    counts: str = episodic.counts_option()
+    """Whether counts are "pooled" over the steps, or "per-step". With "auto", per step if the model is staged."""
 
     def plan(self, state: Any, statistics: Statistics, key: Array) -> tuple[Any, Plan]:
-        task, visits = statistics.task, statistics.visits
-        row_key, reward_key = jax.random.split(key)
-        rows = _sample_transitions(row_key, statistics, self.prior)
-        weight = arrays.floats(visits + 1)
-        means, noise = statistics.reward_sums / weight, jax.random.normal(reward_key, weight.shape) / jnp.sqrt(weight)
+        task = statistics.task
 
-        def sampled(values: Array, steps_left: Array) -> Array:
-            q_values = with_noise(means + rows.expectation(values), noise, visits, self.scale, steps_left)
+        def sample(seen: Statistics, step: Any) -> tuple[Array, Rows, Array, Array]:
+            row_key, reward_key = jax.random.split(jax.random.fold_in(key, step))
+            return seen.visits, _sample_transitions(row_key, seen, self.prior), *_normal_rewards(reward_key, seen)
+
+        sample_at = episodic.at_each_step(sample, statistics, episodic.is_per_step(self.counts, task))
+
+        def sampled(values: Array, step: Array) -> Array:
+            visits, rows, means, noise = sample_at(step)
+            q_values = with_noise(means + rows.expectation(values), noise, visits, self.scale, task.H - step)
             return jnp.where(task.allowed, q_values, -jnp.inf)
 
-        q_values = backups.backward_induction(sampled, task.n_states, task.H, task.H - jnp.arange(task.H))
+        q_values = backups.backward_induction(sampled, task.n_states, task.H, jnp.arange(task.H, dtype=jnp.int32))
         return state, Plan(backups.greedy(q_values), duration=1)
+
+
+def _normal_rewards(key: Array, statistics: Statistics) -> tuple[Array, Array]:
+    """The posterior means of the rewards under a standard normal prior, and a sample's distances from them.
+
+    Rewards are taken to have the variance of the Gaussian noise, but at least the 1/4 that a pair's outcomes alone
+    may cause. Without such noise they are taken to have variance 1, as in the authors' code.
+    """
+    std = statistics.task.reward_std
+    variance = 1.0 if std is None else jnp.maximum(std**2, 1 / 4)
+    weight = arrays.floats(statistics.visits) + variance
+    return statistics.reward_sums / weight, jax.random.normal(key, weight.shape) * jnp.sqrt(variance / weight)
 
 
 def _sample_transitions(key: Array, statistics: Statistics, prior: Any) -> Rows:

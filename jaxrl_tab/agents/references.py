@@ -21,11 +21,14 @@ class Random(PhasedAgent):
 
 
 class Oracle(PhasedAgent):
-    """Play the true model's optimal policy."""
+    """Play the true model's optimal policy, and the new one after each switch."""
 
     settings = ("average", "episodic")
     is_told_solution = True
 
     def plan(self, state: Any, statistics: Statistics, key: Array) -> tuple[Any, Plan]:
-        assert statistics.task.optimal_policy is not None
-        return state, Plan(statistics.task.optimal_policy)
+        task, duration = statistics.task, None
+        assert task.optimal_policy is not None
+        if task.next_switch is not None:
+            duration = (task.next_switch - statistics.time + 1) // (task.horizon or 1)
+        return state, Plan(task.optimal_policy, duration=duration)

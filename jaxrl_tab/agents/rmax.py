@@ -97,6 +97,6 @@ class MBIEEB(_DiscountedAgent):
         limit = jnp.inf if self.m is None else self.m
         known = statistics.visits >= limit
         memory = Memory(state.knowledge.updated(statistics, known), state.values)
-        bonus = self.scale * _BETA / jnp.sqrt(jnp.minimum(statistics.n, limit))
+        bonus = self.scale * statistics.task.widening * _BETA / jnp.sqrt(jnp.minimum(statistics.n, limit))
         budget = jnp.where(known, jnp.inf, 1)
         return self._solve(memory, statistics, trusted=statistics.visits > 0, bonus=bonus, budget=budget)

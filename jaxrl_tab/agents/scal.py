@@ -37,6 +37,10 @@ class SCAL(PhasedAgent):
     sets: str = option("bernstein", "hoeffding")
     """UCRL2B's confidence sets, or UCRL2's."""
 
+    @property
+    def needs_bounded_rewards(self) -> bool:  # type: ignore[override]
+        return self.sets == "bernstein"
+
     def plan(self, state: Any, statistics: Statistics, key: Array) -> tuple[Any, Plan]:
         task = statistics.task
         bound = self._bound(task) / jnp.ptp(task.reward_range)

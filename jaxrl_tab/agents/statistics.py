@@ -7,47 +7,50 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from jaxrl_tab import checks
 from jaxrl_tab.agents.messages import Task
+from jaxrl_tab.agents.observations import Observations
 from jaxrl_tab.confidence import Rows
 from jaxrl_tab.primitives import arrays
 
-_FEW_OUTCOMES = 16
+_ALWAYS_SPARSE = 8  # Rows of up to so many outcomes are sorted faster on their own than a dense table is.
 
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Statistics:
-    """Counts and reward sums so far, with rewards mapped to [0, 1]. A table costs nothing unless it is read.
+    """Counts and reward sums so far, with rewards mapped from their range to [0, 1].
 
-    In the episodic setting they pool all steps; `by_step` gives the same tables with a first axis of H.
+    A table costs nothing unless it is read. In the episodic setting the tables pool all steps; `by_step` gives the
+    same ones with a first axis of H.
     """
 
     task: Task
     time: Int[Array, ""]
     """The step about to be played, from 1."""
-    # Outcomes not yet observed are blanked, so that the storage cannot give the true model away.
-    _counts: Int[Array, "*H S A noise K"]
-    _rewards: Float[Array, "S A noise K"]
-    _successors: Int[Array, "S A K"] | None
-    _pooled: bool = dataclasses.field(default=True, metadata={"static": True})
-
-    @classmethod
-    def of(cls, task: Task, time: Array, counts: Array, rewards: Array, successors: Array | None) -> Self:
-        """From the counts of outcomes, with what each pays and where it leads (`None`: outcome k to state k)."""
-        seen = (arrays.fold(jnp.add, counts) if counts.ndim == 5 else counts) > 0
-        if successors is not None:
-            successors = jnp.where(arrays.fold(jnp.maximum, seen, -2), successors, 0)
-        return cls(task, time, counts, jnp.where(seen, rewards, 0), successors)
+    _seen: Observations
+    _seen_by_step: Observations | None = None
 
     @property
     def by_step(self) -> Self:
         """The statistics of each step of the episode."""
-        return dataclasses.replace(self, _pooled=False)
+        return dataclasses.replace(self, _seen=self._seen_by_step or self._seen)
+
+    def at_step(self, step: Array) -> Self:
+        """The statistics of one step of the episode, from 0."""
+        if self._seen_by_step is None:
+            raise ValueError("only the statistics of an episodic run have steps")
+        return dataclasses.replace(self, _seen=self._seen_by_step.at_step(step), _seen_by_step=None)
+
+    def since(self, earlier: Self) -> Self:
+        """The statistics of an agent that had begun only after `earlier`, which it may keep in its state."""
+        by_step = self._seen_by_step and earlier._seen_by_step and self._seen_by_step.since(earlier._seen_by_step)
+        time = self.time - earlier.time + 1
+        return dataclasses.replace(self, time=time, _seen=self._seen.since(earlier._seen), _seen_by_step=by_step)
 
     @property
     def visits(self) -> Int[Array, "S A"]:
-        return arrays.fold(jnp.add, self._successor_counts, -1)
+        """How often each pair has been played."""
+        return self._seen.total()
 
     @property
     def n(self) -> Float[Array, "S A"]:
@@ -56,11 +59,13 @@ class Statistics:
 
     @property
     def reward_sums(self) -> Float[Array, "S A"]:
-        return self._sum(self._rewards)
+        """The sum of the rewards observed."""
+        return self._seen.reward_sums
 
     @property
     def squared_reward_sums(self) -> Float[Array, "S A"]:
-        return self._sum(self._rewards**2)
+        """The sum of their squares."""
+        return self._seen.squared_reward_sums
 
     @property
     def r_hat(self) -> Float[Array, "S A"]:
@@ -70,19 +75,18 @@ class Statistics:
     @property
     def reward_variance(self) -> Float[Array, "S A"]:
         """The variance of the rewards observed."""
-        return self._sum((self._rewards - self.r_hat[..., None, None]) ** 2) / self.n
+        return self._seen.squared_deviations(self.r_hat) / self.n
 
     @property
     def transition_counts(self) -> Int[Array, "S A S"]:
-        counts, n_states = self._successor_counts, self.task.n_states
-        if self._successors is None:
+        """How often each pair has led to each state."""
+        seen, n_states = self._seen, self.task.n_states
+        counts = seen.outcomes.dense_counts(n_states)
+        if seen.long_outcomes is None:
             return counts
-        checks.table("this agent's dense table of transitions", *counts.shape[:-1], n_states)
-        if counts.shape[-1] <= _FEW_OUTCOMES:
-            hits = self._successors[..., None] == jnp.arange(n_states, dtype=jnp.int32)
-            return arrays.fold(jnp.add, jnp.where(hits, counts[..., None], 0), -2)
-        s, a, _ = jnp.indices(self._successors.shape, sparse=True)
-        return jnp.zeros((*counts.shape[:-1], n_states), counts.dtype).at[..., s, a, self._successors].add(counts)
+        by_pair = counts.reshape(*counts.shape[:-3], -1, n_states)
+        by_pair = by_pair.at[..., seen.long_pairs, :].add(seen.long_outcomes.dense_counts(n_states), mode="drop")
+        return by_pair.reshape(counts.shape)
 
     @property
     def p_hat(self) -> Float[Array, "S A S"]:
@@ -92,22 +96,17 @@ class Statistics:
     @property
     def rows(self) -> Rows:
         """`p_hat` in its fastest form, for `l1_ball`, `kl_ball` and `Rows.expectation`."""
-        counts, n_outcomes = self._successor_counts, self._counts.shape[-1]
-        if self._successors is None or n_outcomes**2 > max(64, 4 * self.task.n_states):
+        seen, n_states = self._seen, self.task.n_states
+        counts, next_states = seen.outcomes.next_state_counts, seen.outcomes.next_states
+        # Sparse rows are sorted by comparing all pairs of their outcomes.
+        if next_states is None or counts.shape[-1] ** 2 > max(_ALWAYS_SPARSE**2, 4 * n_states):
             return Rows.of(self.p_hat)
-        return Rows.of(counts / self.n[..., None], jnp.broadcast_to(self._successors, counts.shape))
-
-    def at_step(self, step: Array) -> Self:
-        """The statistics of one step of the episode, from 0."""
-        return dataclasses.replace(self, _counts=arrays.take(self._counts, step))
-
-    @property
-    def _outcome_counts(self) -> Array:
-        return arrays.fold(jnp.add, self._counts) if self._pooled and self._counts.ndim == 5 else self._counts
-
-    @property
-    def _successor_counts(self) -> Array:
-        return arrays.fold(jnp.add, self._outcome_counts, -2)
-
-    def _sum(self, per_outcome: Array) -> Array:
-        return arrays.fold(jnp.add, arrays.fold(jnp.add, self._outcome_counts * per_outcome, -2), -1)
+        rows = Rows.of(counts / self.n[..., None], next_states)
+        if seen.long_outcomes is None or seen.long_pairs is None:
+            return rows
+        long_counts = seen.long_outcomes.dense_counts(n_states)
+        shares = long_counts / arrays.floats(jnp.maximum(arrays.total(long_counts, -1), 1))[..., None]
+        n_pairs = self.task.allowed.size
+        starts = jnp.arange(0, self.n.size, n_pairs, dtype=jnp.int32)[:, None]  # One for each step.
+        places = jnp.where(seen.long_pairs < n_pairs, starts + seen.long_pairs, self.n.size)
+        return dataclasses.replace(rows, long=Rows.of(shares.reshape(-1, n_states)), long_places=places.ravel())

@@ -28,6 +28,7 @@ class TUCRL(PhasedAgent):
         ValueError: If a parameter is outside its range.
     """
 
+    needs_bounded_rewards = True
     delta: float = parameter(0.05, 0, 1, ends="()")
     scale: float = parameter(1.0)
 

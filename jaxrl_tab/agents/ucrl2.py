@@ -36,7 +36,7 @@ class UCRL2(PhasedAgent):
             r_radius, p_radius = radii.ucrl2(n, statistics.time, *shape, self.delta)
         # Unscaled, an untried pair's reward radius exceeds 1, so it covers every reward.
         scale = jnp.where(statistics.visits > 0, self.scale, jnp.maximum(self.scale, 1))
-        return scale * r_radius, scale * p_radius
+        return scale * statistics.task.widening * r_radius, scale * p_radius
 
     def confidence_sets(self, statistics: Statistics) -> tuple[Array, ConfidenceSet]:
         """The optimistic rewards, and the ball of transitions."""

@@ -23,6 +23,7 @@ class Bounds(NamedTuple):
 class UCRL2B(PhasedAgent):
     """UCRL2 with an empirical Bernstein interval for each reward and each transition probability."""
 
+    needs_bounded_rewards = True
     delta: float = parameter(0.05, 0, 1, ends="()")
     """The chance that the confidence sets fail."""
     scale: float = parameter(1.0)

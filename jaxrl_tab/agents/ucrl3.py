@@ -16,6 +16,7 @@ from jaxrl_tab.confidence import adaptive_box, box, radii
 class UCRL3(PhasedAgent):
     """Time-uniform intervals for each transition probability, and optimism over an adaptive support."""
 
+    needs_bounded_rewards = True
     delta: float = parameter(0.05, 0, 1, ends="()")
     """The chance that the confidence sets fail."""
     scale: float = parameter(1.0)

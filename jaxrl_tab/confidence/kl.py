@@ -25,8 +25,12 @@ def max_kl_ball(
 def kl_ball(p_hat: Float[Array, "S A S"] | Rows, radius: Float[ArrayLike, "S A"]) -> ConfidenceSet:
     """The set KL(p_hat || q) <= radius, for a planner."""
     rows = Rows.of(p_hat)
-    radii = rows.per_row(radius)
-    return lambda values: values.max() + _tilt(rows, radii, values).expectation(values - values.max())
+
+    def maximum(values: Array) -> Array:
+        top = values.max()
+        return top + rows.for_each(lambda rows, radii: _tilt(rows, radii, values).expectation(values - top), radius)
+
+    return maximum
 
 
 @jax.jit

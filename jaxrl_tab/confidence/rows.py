@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from jaxrl_tab import checks
-from jaxrl_tab.primitives import arrays
+from jaxrl_tab.primitives import arrays, compiling
 
 ConfidenceSet = Callable[[Float[Array, " S"]], Float[Array, "S A"]]
 """All that a planner needs of a set: from values u, each pair's largest q @ u over plausible q."""
@@ -26,6 +26,10 @@ class Rows:
     """The state of each mass. `None` if outcome k is state k."""
     shape: tuple[int, ...] = dataclasses.field(metadata={"static": True})
     """The axes that N flattens, usually (S, A)."""
+    long: "Rows | None" = None
+    """Dense rows, which stand in for the few that need more than K masses."""
+    long_places: Int[Array, " D"] | None = None
+    """Which of the N rows those are; N for none."""
 
     @classmethod
     def of(cls, mass: Any, successors: Any = None) -> Self:
@@ -48,9 +52,35 @@ class Rows:
         """The value of each outcome's state, broadcastable against the masses."""
         return values[:, None] if self.successors is None else arrays.take(values, self.successors)
 
+    def for_each(self, compute: Callable[["Rows", Array], Array], numbers: Any = 0.0) -> Array:
+        """One result for each row, in the original shape. `compute` gets rows of one width, and their numbers."""
+        numbers = self.per_row(numbers)
+        results = compute(dataclasses.replace(self, long=None, long_places=None), numbers).ravel()
+        if self.long is not None and self.long_places is not None:
+            long_results = compute(self.long, jnp.take(numbers, self.long_places, mode="clip"))
+            results = results.at[self.long_places].set(long_results, mode="drop")
+        return results.reshape(self.shape)
+
     def expectation(self, values: Array) -> Array:
         """Each row's mass times the values, in the original shape."""
-        return arrays.fold(jnp.add, self.mass * self.worth(values)).reshape(self.shape)
+        return self.for_each(lambda rows, _: arrays.fold(jnp.add, rows.mass * rows.worth(values)))
+
+    def variance(self, values: Array) -> Array:
+        """The variance of the values under each row, in the original shape."""
+
+        def of_rows(rows: Rows, means: Array) -> Array:
+            return arrays.fold(jnp.add, rows.mass * (rows.worth(values) - means) ** 2)
+
+        return self.for_each(of_rows, self.expectation(values))
+
+    def where(self, keep: Array, other: "Rows") -> "Rows":
+        """These rows where `keep` is true, and elsewhere the other ones, which are later estimates."""
+        keep = self.per_row(keep) > 0
+        mass, successors = compiling.select(keep, (self.mass, self.successors), (other.mass, other.successors))
+        long = other.long
+        if self.long is not None and long is not None and other.long_places is not None:
+            long = self.long.where(jnp.take(keep, other.long_places, mode="clip"), long)
+        return dataclasses.replace(other, mass=mass, successors=successors, long=long)
 
     def topped_up(self, values: Array) -> Array:
         """Dense rows in the original shape, each completed to a distribution at the best state."""

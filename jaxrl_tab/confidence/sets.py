@@ -44,12 +44,11 @@ def max_box(
 def l1_ball(p_hat: Float[Array, "S A S"] | Rows, radius: Float[ArrayLike, "S A"]) -> ConfidenceSet:
     """The set |q - p_hat|_1 <= radius, for a planner."""
     rows = Rows.of(p_hat)
-    movable = rows.per_row(radius) / 2
 
     def maximum(values: Array) -> Array:
         # Measured from the best state, the mass that moves there adds nothing.
         top = values.max()
-        return top + _skim(rows, values - top, movable)[1].reshape(rows.shape)
+        return top + rows.for_each(lambda rows, radii: _skim(rows, values - top, radii / 2)[1], radius)
 
     return maximum
 

@@ -47,7 +47,8 @@ def width(setup: Setup, n_checkpoints: int, n_runs: int, device: Any, recorded: 
     A CPU plays them in turn, and skips the padding. An accelerator plays them all at once, as many as fit.
     `recorded` counts the entries that each run records on request.
     """
-    task, outcomes = setup.task, setup.world.moves.thresholds.size
+    task = setup.task
+    outcomes = setup.sampler.rewards.size // (task.H if task.is_staged else 1)
     run_bytes = 64 * (outcomes * (task.horizon or 1) + n_checkpoints) + 32 * recorded
     if compiling.on_cpu():
         return _power_of_two_within(min(_CPU_WIDTH, _CPU_BYTES // run_bytes))

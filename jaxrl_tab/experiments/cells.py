@@ -1,9 +1,10 @@
 """The cells of a sweep: each model solved once on the host, and paired with each agent."""
 
+import contextlib
 import dataclasses
 import functools
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -15,14 +16,14 @@ from jaxrl_tab.agents.fingerprint import fingerprint, report_shapes, traced_as
 from jaxrl_tab.experiments import revisions, variables
 from jaxrl_tab.experiments.provenance import Provenance
 from jaxrl_tab.experiments.specs import key_data
-from jaxrl_tab.mdp import MDP, require_single, unstack
-from jaxrl_tab.planning.finite_horizon import checked_horizon
+from jaxrl_tab.mdp import MDP, ChangingModel, Model, Switching, is_family, require_one, unstack
 from jaxrl_tab.primitives import compiling
-from jaxrl_tab.simulation import asking, driver, sampling
-from jaxrl_tab.simulation.accounting import Reference
+from jaxrl_tab.simulation import asking, driver, sampler
+from jaxrl_tab.simulation.accounting import Reference, first_task
 from jaxrl_tab.simulation.methods import Methods
-from jaxrl_tab.simulation.recording import PhaseRecorder
+from jaxrl_tab.simulation.recording import PhaseRecorder, recordable
 from jaxrl_tab.simulation.run import Setup
+from jaxrl_tab.simulation.sampler import Sampler
 from jaxrl_tab.simulation.schedule import Schedule
 
 ALGORITHMS = {kind: name for name, kind in agents.CATALOGUE.items()}
@@ -34,63 +35,60 @@ class Environment:
 
     label: str
     family: str
-    mdp: MDP
+    mdp: Model
     """With float64 NumPy leaves."""
     schedule: Schedule
     position: int | None = None
     """Its place in its family. `None` for a lone model."""
 
     @classmethod
-    def all_of(cls, models: Mapping[str, MDP], schedule: Schedule) -> list["Environment"]:
+    def all_of(cls, models: Mapping[str, Model], schedule: Schedule) -> list["Environment"]:
         found = []
         for family, model in models.items():
-            if isinstance(model, MDP) and model.probabilities.ndim == 4:
+            if isinstance(model, MDP | ChangingModel) and is_family(model):
                 found += [
                     cls(f"{family}[{i}]", family, member, schedule, i)
                     for i, member in enumerate(unstack(model.validated()))
                 ]
             else:
-                require_single(model)
+                require_one(model)
                 found.append(cls(family, family, model.validated().on_host(), schedule))
-        for environment in found if schedule.horizon else []:
-            checked_horizon(environment.mdp, schedule.horizon)
+        for environment in found:
+            with naming(environment.label):
+                schedule.check_model(environment.mdp)
         checks.distinct("environment", [environment.label for environment in found])
         return found
 
     @functools.cached_property
-    def single(self) -> MDP:
+    def single(self) -> Model:
         """The model without its names."""
-        return require_single(self.mdp)
+        return require_one(self.mdp)
 
     @functools.cached_property
-    def blank_world(self) -> sampling.World:
-        """Zeros in the shapes of `world`."""
+    def blank_sampler(self) -> Sampler:
+        """Zeros in the shapes of `sampler`."""
         with compiling.on_host(float64=True):
-            shapes = sampling.build_world.eval_shape(self.single)
+            shapes = sampler.build.eval_shape(self.single)
         return jax.tree.map(lambda leaf: np.broadcast_to(np.zeros((), leaf.dtype), leaf.shape), shapes)
 
     @functools.cached_property
     def reference(self) -> Reference:
         reference = Reference.of(self.single, self.schedule)
-        if not reference.converged:
+        if not reference.converged.all():
             raise ValueError(f"{self.label}: the optimum did not converge in float64, so regret cannot be measured")
         return reference
 
     @functools.cached_property
-    def unit(self) -> MDP:
-        """The model with rewards in [0, 1]."""
+    def sampler(self) -> Sampler:
         with compiling.on_host(float64=True):
-            return jax.tree.map(np.asarray, sampling.in_unit_range(self.single))
-
-    @functools.cached_property
-    def world(self) -> sampling.World:
-        with compiling.on_host(float64=True):
-            return jax.tree.map(np.asarray, sampling.build_world(sampling.in_unit_range(self.single)))
+            return jax.tree.map(np.asarray, sampler.build(self.single))
 
     @functools.cached_property
     def digest(self) -> str:
         """Results record it, so a change to how it is computed needs a migration."""
         hasher = hashlib.sha256(repr(self.mdp.reward_noise).encode())
+        if isinstance(self.mdp, ChangingModel):
+            hasher.update(repr((type(self.mdp).__name__, self._switch_times)).encode())
         for table in jax.tree.leaves(self.mdp):
             hasher.update(repr((table.shape, table.dtype)).encode() + table.tobytes())
         return hasher.hexdigest()[:32]
@@ -100,7 +98,38 @@ class Environment:
         """A sum with irregular weights, which an edit to the model moves, but rounding hardly does."""
         # arcsinh keeps one huge reward from drowning the other entries.
         entries = np.arcsinh(np.concatenate([np.ravel(table) for table in jax.tree.leaves(self.mdp)], dtype=float))
-        return float((entries * np.sin(np.arange(1, len(entries) + 1))).sum() / np.sqrt(self.mdp.allowed.size))
+        entries = np.append(entries, self._switch_times)
+        n_pairs = self.mdp.n_states * self.mdp.n_actions
+        return float((entries * np.sin(np.arange(1, len(entries) + 1))).sum() / np.sqrt(n_pairs))
+
+    @property
+    def optimum(self) -> float:
+        """The optimal gain or value. If the model switches, its mean over a run."""
+        return self.reference.mean_optimum(self.mdp, self.schedule)
+
+    @property
+    def communicating(self) -> bool:
+        return bool(self.reference.communicating.all())
+
+    @property
+    def final_model(self) -> Model:
+        """The model that holds at the end of a run."""
+        if not isinstance(self.mdp, Switching):
+            return self.mdp
+        return self.mdp[np.searchsorted(self.mdp.at, self.schedule.steps, "right")]
+
+    @property
+    def _switch_times(self) -> tuple[int, ...]:
+        return self.mdp.at if isinstance(self.mdp, Switching) else ()
+
+
+@contextlib.contextmanager
+def naming(label: str) -> Iterator[None]:
+    """Say which environment a refusal is about."""
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(f"{label}: {error}") from None
 
 
 class Traced(NamedTuple):
@@ -149,14 +178,14 @@ class Cell:
     @functools.cached_property
     def setup(self) -> Setup:
         """With NumPy leaves, ready to be stacked."""
-        return jax.tree.map(np.asarray, self._setup(self.environment.reference, self.environment.world))
+        return jax.tree.map(np.asarray, self._setup(self.environment.reference, self.environment.sampler))
 
     @functools.cached_property
     def outline(self) -> Setup:
         """The shapes and dtypes of `setup`, which are known before the model is solved."""
         model = self.environment.single
         setup = jax.tree.map(
-            np.asarray, self._setup(Reference.blank(model, self.schedule), self.environment.blank_world)
+            np.asarray, self._setup(Reference.blank(model, self.schedule), self.environment.blank_sampler)
         )
         return jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype), setup)
 
@@ -170,7 +199,7 @@ class Cell:
     def traced(self) -> Traced:
         """Raises `ValueError` if the agent has a report that a result cannot hold."""
         if self.shape not in self.traced_by_shape:
-            agent, task = self.outline.agent, self.outline.task
+            agent, task = self.outline.agent, first_task(self.outline.task, self.outline.switch_times is not None)
             with asking.in_its_precision(self.outline):
                 found = fingerprint(agent, task)
             with asking.in_its_precision(self.outline), traced_as(found):
@@ -219,10 +248,11 @@ class Cell:
         settings = revisions.settings_of(algorithm, vars(self.agent)) if algorithm else {}
         return revisions.Facts(algorithm, settings, self.environment.mdp.n_states, self.schedule.steps)
 
-    def _setup(self, reference: Reference, world: sampling.World) -> Setup:
+    def _setup(self, reference: Reference, tables: Sampler) -> Setup:
+        model = self.environment.single
         return dataclasses.replace(
-            reference.setup(self.agent, self.environment.single, world, self.schedule, self.epsilon, self._methods),
-            recorder=PhaseRecorder(self.environment.unit, reference.optimum, self.room) if self.room else None,
+            reference.setup(self.agent, model, tables, self.schedule, self.epsilon, self._methods),
+            recorder=PhaseRecorder.of(recordable(model), reference.optimum, self.room) if self.room else None,
             reads_visits="visits" in self.record,
             reads_array_reports="reports" in self.record,
         )

@@ -29,8 +29,8 @@ def describe(
         "seed": seeds,
         schedule.unit: np.array(schedule.checkpoints, np.int64),
         "family": ("env", [environment.family for environment in environments]),
-        "optimum": ("env", [float(environment.reference.optimum) for environment in environments]),
-        "communicating": ("env", [bool(environment.reference.communicating) for environment in environments]),
+        "optimum": ("env", [environment.optimum for environment in environments]),
+        "communicating": ("env", [environment.communicating for environment in environments]),
         "absorbing_states": ("env", [_absorbing(environment) for environment in environments]),
         "model_digest": ("env", [environment.digest for environment in environments]),
         "model_checksum": ("env", [environment.checksum for environment in environments]),
@@ -50,7 +50,7 @@ def describe(
 
 def _absorbing(environment: Environment) -> str:
     """The names of the first few absorbing states of a model that does not communicate, as JSON."""
-    return json.dumps(absorbing_names(environment.mdp, environment.reference.communicating))
+    return json.dumps(absorbing_names(environment.mdp, environment.communicating))
 
 
 def _table_axes(models: list[Any], horizon: int | None) -> dict[str, Any]:

@@ -176,7 +176,7 @@ def _stacked(leaves: Sequence[np.ndarray], owner: np.ndarray) -> np.ndarray:
 
 def _details(cell: Cell, learned: np.ndarray, visits: np.ndarray) -> dict[str, np.ndarray]:
     """The final policies and visits of some runs, with each policy's exact suboptimality."""
-    mdp, horizon = cell.environment.mdp, cell.schedule.horizon
+    mdp, horizon = cell.environment.final_model, cell.schedule.horizon
     with compiling.on_host(float64=True):
         losses = [float(evaluation.suboptimality(mdp, policy, horizon=horizon)) for policy in learned]
     if horizon is not None and policies.is_stationary(learned[0]):

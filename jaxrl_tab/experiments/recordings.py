@@ -13,7 +13,7 @@ from jaxrl_tab import checks
 from jaxrl_tab.agents import Agent
 from jaxrl_tab.experiments import choices, devices, results, variables
 from jaxrl_tab.experiments.cells import Cell, Environment
-from jaxrl_tab.mdp import MDP, require_single
+from jaxrl_tab.mdp import Model, require_one
 from jaxrl_tab.simulation.recording import PhaseRecord
 from jaxrl_tab.simulation.schedule import Schedule
 
@@ -61,7 +61,7 @@ def phase_columns(log: PhaseRecord, phases: np.ndarray, rows: np.ndarray) -> dic
     return columns
 
 
-def final_state(run: xr.Dataset, agent: Agent, mdp: MDP) -> Any:
+def final_state(run: xr.Dataset, agent: Agent, mdp: Model) -> Any:
     """Rebuild the state in which an agent ended one run of a sweep with `record=["agent_state"]`.
 
     Args:
@@ -78,7 +78,7 @@ def final_state(run: xr.Dataset, agent: Agent, mdp: MDP) -> Any:
     run = results.with_all_axes(run)
     if run["provenance"].size != 1 or run["provenance"].item() < 0:
         raise ValueError("final_state needs one run that has been played; select its env, agent and seed")
-    require_single(mdp)
+    require_one(mdp)
     schedule = Schedule.of(run.attrs.get("steps"), run.attrs.get("horizon"), run.attrs.get("episodes"), 1)
     (environment,) = Environment.all_of({"model": mdp}, schedule)
     if (agent_text := choices.parameters(run).item()) != repr(agent):

@@ -76,7 +76,7 @@ class Reuse:
             return []
         model, agent = match.labels(cell)
         if twins:
-            old, new = match.optimum(cell), float(self.cells[twins[0]].environment.reference.optimum)
+            old, new = match.optimum(cell), self.cells[twins[0]].environment.optimum
             span = float(np.ptp(self.cells[twins[0]].environment.mdp.reward_range))
             if abs(old - new) <= OPTIMUM_TOLERANCE * max(abs(new), min(span, 1)):
                 return twins

@@ -18,22 +18,22 @@ import xarray as xr
 from jaxrl_tab import checks
 from jaxrl_tab.agents import Agent, PhasedAgent
 from jaxrl_tab.experiments import coordinates, devices, hosts, interrupts, recordings, results, variables
-from jaxrl_tab.experiments.cells import Cell, Environment, Traced
+from jaxrl_tab.experiments.cells import Cell, Environment, Traced, naming
 from jaxrl_tab.experiments.engine import Engine, compilers
 from jaxrl_tab.experiments.groups import Group
 from jaxrl_tab.experiments.store import SavedWorkWarning, Store
 from jaxrl_tab.experiments.tally import Rows, Tally
 from jaxrl_tab.formats import files
-from jaxrl_tab.mdp import MDP
+from jaxrl_tab.mdp import Model, changing
 from jaxrl_tab.primitives import compiling
 from jaxrl_tab.simulation.accounting import JaxrlTabWarning
 from jaxrl_tab.simulation.methods import PRECISIONS
-from jaxrl_tab.simulation.recording import usual_room
-from jaxrl_tab.simulation.schedule import Schedule
+from jaxrl_tab.simulation.recording import recordable, usual_room
+from jaxrl_tab.simulation.schedule import Schedule, check_rewards
 
 
 def sweep(
-    envs: Mapping[str, MDP],
+    envs: Mapping[str, Model],
     agents: Mapping[str, Agent],
     *,
     seeds: Any,
@@ -62,7 +62,7 @@ def sweep(
         agents: Agents by name.
         seeds: A count, for 0 to n - 1, or a sequence of distinct integers.
         steps: The length of average-reward runs.
-        horizon: The steps in each episode of episodic runs.
+        horizon: The steps in each episode of episodic runs. Staged models know their own.
         episodes: The length of episodic runs.
         checkpoints: How many, or a sequence of steps or episodes. The end is always one.
         epsilon: Add `bad_episodes`, the count of episodes whose policy loses more than this.
@@ -78,6 +78,8 @@ def sweep(
         shard: (i, n): play only the i-th of n shares of the runs. `merge` joins the n results.
         progress: Whether to show a progress bar; by default in terminals and notebooks.
     """
+    if episodes is not None and isinstance(envs, Mapping):
+        horizon = changing.horizon_of(envs.values(), horizon)
     schedule = Schedule.of(steps, horizon, episodes, checkpoints)
     return Sweep(envs, agents, seeds, schedule, epsilon, details, precision, record).run(
         out, overwrite, shard, progress, device
@@ -88,7 +90,7 @@ def sweep(
 class Sweep:
     """A sweep whose arguments have all been checked."""
 
-    envs: Mapping[str, MDP]
+    envs: Mapping[str, Model]
     agents: Mapping[str, Agent]
     seeds: Any
     schedule: Schedule
@@ -124,6 +126,9 @@ class Sweep:
         if "phases" in self.record and not (is_phased and self.schedule.horizon is None):
             raise ValueError("recording phases needs a phased agent in the average-reward setting")
         self.seeds, self.environments = (_seeds(self.seeds), Environment.all_of(self.envs, self.schedule))
+        for (name, model), agent in itertools.product(self.envs.items(), self.agents.values()):
+            with naming(name):
+                check_rewards(agent, model)
         sizes = len(self.environments), len(self.agents), len(self.seeds)
         self.n_runs = checks.count(
             "the number of runs (models x agents x seeds)", int(np.prod(sizes)), high=checks.MAX_RUNS
@@ -240,7 +245,9 @@ def _room_for_phases(cell: Cell) -> int:
     """A first guess. A run that needs more is played again."""
     if not isinstance(cell.agent, PhasedAgent):
         return 0
-    return cell.schedule.steps if cell.plans_every_episode else usual_room(cell.environment.mdp, cell.schedule.steps)
+    with naming(cell.environment.label):
+        model = recordable(cell.environment.mdp)
+    return cell.schedule.steps if cell.plans_every_episode else usual_room(model, cell.schedule.steps)
 
 
 def _seeds(seeds: Any) -> np.ndarray:

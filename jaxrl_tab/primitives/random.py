@@ -81,6 +81,12 @@ def two_uniforms(key: Array) -> tuple[Array, Array]:
     return (first >> 8) * 2.0**-24, (second >> 8) * 2.0**-24
 
 
+def normals(words: Array) -> Array:
+    """Standard normal numbers in float32, one from each word. Their law is exactly symmetric."""
+    odd = (lax.bitcast_convert_type(words, jnp.int32) >> 7) | 1
+    return jnp.float32(math.sqrt(2)) * lax.erf_inv(odd.astype(jnp.float32) * jnp.float32(2.0**-24))
+
+
 def _counters(shape: tuple[int, ...]) -> Array:
     return jnp.arange(math.prod(shape), dtype=jnp.uint32).reshape(shape)
 

@@ -1,6 +1,7 @@
 """What regret is measured against, and what a user must know before trusting it."""
 
 import contextlib
+import dataclasses
 from typing import Any, NamedTuple
 
 import jax
@@ -11,25 +12,24 @@ from jaxtyping import Array, Float
 from jaxrl_tab import checks
 from jaxrl_tab.agents import fingerprint
 from jaxrl_tab.agents.messages import Task
-from jaxrl_tab.mdp import MDP, absorbing_states
+from jaxrl_tab.mdp import MDP, ChangingModel, Model, Staged, Switching, absorbing_states
 from jaxrl_tab.planning import evaluation, hardness, linear, solvers
 from jaxrl_tab.primitives import compiling, precision
+from jaxrl_tab.simulation import rewards
 from jaxrl_tab.simulation.gaps import AverageGaps, below_best
 from jaxrl_tab.simulation.methods import Methods
 from jaxrl_tab.simulation.run import Judge, Setup
-from jaxrl_tab.simulation.sampling import World
+from jaxrl_tab.simulation.sampler import Sampler, tables_of
 from jaxrl_tab.simulation.schedule import Schedule
 
 _STEPS_FOR_EXACT_GAIN = 10**9  # Sweeps find the gain to 1e-11, which up to here is a hundredth of one reward.
 
 
 class Reference(NamedTuple):
-    """What regret is measured against, in the user's units."""
+    """What regret is measured against, in the user's units. If the model switches, for each stretch."""
 
     optimum: Any
     """The start distribution's optimal gain, or its value over the horizon."""
-    losses: Float[Array, "S A noise #K"]
-    """The regret of each outcome."""
     gaps: Float[Array, "*H S A"]
     """The pseudo-regret of each visit."""
     average_gaps: AverageGaps | None
@@ -41,15 +41,19 @@ class Reference(NamedTuple):
     """`None` in the episodic setting."""
 
     @classmethod
-    def of(cls, mdp: MDP, schedule: Schedule) -> "Reference":
+    def of(cls, mdp: Model, schedule: Schedule) -> "Reference":
         """Solve a model in float64. For a concrete model the result is in NumPy arrays, even inside a trace."""
         if checks.is_traced(mdp):
+            if isinstance(mdp, Switching):
+                return jax.lax.map(lambda member: cls._solve(member, schedule, jnp), mdp.models)
             return cls._solve(mdp, schedule, jnp)
         with jax.core.eval_context(), compiling.on_host(float64=True):
+            if isinstance(mdp, Switching):
+                return _stacked([cls._solve(member, schedule, np) for member in mdp])
             return cls._solve(mdp, schedule, np)
 
     @classmethod
-    def _solve(cls, mdp: MDP, schedule: Schedule, xp: Any) -> "Reference":
+    def _solve(cls, mdp: Any, schedule: Schedule, xp: Any) -> "Reference":
         horizon = schedule.horizon
         if horizon is None:
             # Regret multiplies the gain's error by the steps, so a long run needs every digit of it.
@@ -59,49 +63,74 @@ class Reference(NamedTuple):
             solution = evaluation.solve(mdp, horizon=horizon)
         solution = type(solution)(*map(xp.asarray, solution))
         optimum = (mdp.initial * evaluation.worth(solution)).sum()
-        paid = mdp.reward_range[:, None] if mdp.reward_noise == "bernoulli" else mdp.rewards[:, :, None]
-        losses = xp.broadcast_to(optimum / (horizon or 1) - paid, (*mdp.allowed.shape, *paid.shape[-2:]))
         if horizon is None:
             gaps = xp.where(mdp.allowed, optimum - mdp.mean_rewards, 0)
             average_gaps, bias_span = AverageGaps.of(mdp, solution, xp), xp.ptp(solution.values)
         else:
-            gaps, average_gaps, bias_span = below_best(mdp, solution, xp), None, None
-        communicating = xp.asarray(hardness.is_communicating(mdp))
-        return cls(optimum, losses, gaps, average_gaps, solution.policy, solution.converged, communicating, bias_span)
+            gaps, average_gaps, bias_span = below_best(tables_of(mdp), solution, xp), None, None
+        communicating = xp.asarray(not isinstance(mdp, Staged) and hardness.is_communicating(mdp))
+        return cls(optimum, gaps, average_gaps, solution.policy, solution.converged, communicating, bias_span)
 
     @classmethod
-    def blank(cls, mdp: MDP, schedule: Schedule) -> "Reference":
+    def blank(cls, mdp: Model, schedule: Schedule) -> "Reference":
         """Zeros in the shapes that `of` would give, without solving anything."""
-        steps, (n_states, n_actions) = () if schedule.horizon is None else (schedule.horizon,), mdp.allowed.shape
-        zero, outcomes = np.float64(0), (2, 1) if mdp.reward_noise == "bernoulli" else (1, mdp.rewards.shape[-1])
-        losses, gaps = (
-            np.broadcast_to(zero, shape) for shape in [(n_states, n_actions, *outcomes), (*steps, n_states, n_actions)]
-        )
-        policy = np.broadcast_to(np.int32(0), (*steps, n_states))
-        average_gaps = None if steps else AverageGaps(gaps, gaps)  # type: ignore[arg-type]
-        return cls(zero, losses, gaps, average_gaps, policy, np.True_, np.True_, None if steps else zero)  # type: ignore[arg-type]
+        stretches = (len(mdp),) if isinstance(mdp, Switching) else ()
+        states = (*stretches, *(() if schedule.horizon is None else (schedule.horizon,)), mdp.n_states)
+        zero, yes = np.zeros(stretches), np.ones(stretches, bool)
+        gaps: Any = np.broadcast_to(0.0, (*states, mdp.n_actions))
+        average_gaps, bias_span = (AverageGaps(gaps, gaps), zero) if schedule.horizon is None else (None, None)
+        return cls(zero, gaps, average_gaps, np.broadcast_to(np.int32(0), states), yes, yes, bias_span)
 
-    def setup(self, agent: Any, mdp: MDP, world: World, schedule: Schedule, epsilon: Any, methods: Methods) -> Setup:
+    def mean_optimum(self, mdp: Model, schedule: Schedule) -> float:
+        """The optimum, averaged over the steps of a run if the model switches."""
+        if not isinstance(mdp, Switching):
+            return float(self.optimum)
+        return float(np.diff(np.minimum([0, *mdp.at, schedule.steps], schedule.steps)) @ self.optimum / schedule.steps)
+
+    def setup(
+        self, agent: Any, mdp: Any, sampler: Sampler, schedule: Schedule, epsilon: Any, methods: Methods
+    ) -> Setup:
         """All that a run of this agent needs."""
-        agent, task, rewards = _in_precision((agent, self._task(agent, mdp, schedule), world.rewards), methods)
-        judge = None if epsilon is None else Judge(mdp, self.optimum - epsilon)
-        world = world._replace(rewards=rewards)
-        return Setup(agent, task, world, self.losses, self.gaps, self.average_gaps, methods, judge)
+        agent, task = _in_precision((agent, self._task(agent, mdp, schedule)), methods)
+        judged, times = (mdp.models, mdp.at) if isinstance(mdp, Switching) else (mdp, None)
+        judge = None if epsilon is None else Judge(judged, self.optimum - epsilon)
+        return Setup(
+            agent, task, sampler, self.optimum, self.gaps, self.average_gaps, methods, judge, switch_times=times
+        )
 
-    def _task(self, agent: Any, mdp: MDP, schedule: Schedule) -> Task:
-        told = (self.policy, self.bias_span) if agent.is_told_solution else ()
-        return Task(mdp.allowed, mdp.reward_range, np.int64(schedule.steps), schedule.horizon, *told)  # type: ignore[arg-type]
+    def _task(self, agent: Any, mdp: Model, schedule: Schedule) -> Task:
+        allowed = mdp.models.allowed[0] if isinstance(mdp, ChangingModel) else mdp.allowed
+        steps: Any = np.int64(schedule.steps)
+        task = Task(allowed, mdp.reward_range, steps, schedule.horizon, is_staged=isinstance(mdp, Staged))
+        task = dataclasses.replace(task, reward_std=rewards.unit_std(mdp))
+        if not agent.is_told_solution:
+            return task
+        bias_span = None if self.bias_span is None else self.bias_span.max()
+        return dataclasses.replace(task, optimal_policy=self.policy, bias_span=bias_span)
 
 
-def as_edited(agent: Any, mdp: MDP, schedule: Schedule, methods: Methods) -> contextlib.AbstractContextManager:
+def _stacked(references: list[Reference]) -> Reference:
+    return jax.tree.map(lambda *leaves: np.stack(leaves), *references)
+
+
+def as_edited(agent: Any, mdp: Model, schedule: Schedule, methods: Methods) -> contextlib.AbstractContextManager:
     """The context in which to run an agent, so that nothing traced before its last edit is used again."""
 
     def zeros_like(leaf: Any) -> np.ndarray:
         return np.zeros(np.shape(leaf), getattr(leaf, "dtype", type(leaf)))
 
     inputs = jax.tree.map(zeros_like, (agent, Reference.blank(mdp, schedule)._task(agent, mdp, schedule)))
+    agent, task = _in_precision(inputs, methods)
     with jax.enable_x64(methods.precision == "float64"):
-        return fingerprint.traced_as(fingerprint.fingerprint(*_in_precision(inputs, methods)))
+        return fingerprint.traced_as(fingerprint.fingerprint(agent, first_task(task, isinstance(mdp, Switching))))
+
+
+def first_task(task: Task, switches: bool) -> Task:
+    """A setup's task in the shapes in which an agent gets it. Its leaves may be mere shapes."""
+    if not switches or task.optimal_policy is None:
+        return task
+    policy: Any = jax.ShapeDtypeStruct(task.optimal_policy.shape[1:], task.optimal_policy.dtype)
+    return dataclasses.replace(task, optimal_policy=policy, next_switch=task.steps)
 
 
 def _in_precision(tree: Any, methods: Methods) -> Any:
@@ -113,9 +142,11 @@ class JaxrlTabWarning(UserWarning):
     """A result that does not mean what it usually does."""
 
 
-def absorbing_names(mdp: MDP, communicating: Any) -> list[str]:
+def absorbing_names(mdp: Model, communicating: Any) -> list[str]:
     """For `concerns`: the first few absorbing states of a model that does not communicate."""
-    return [] if communicating else [mdp.states[s] for s in np.flatnonzero(absorbing_states(mdp))[:6]]
+    if communicating or not isinstance(mdp, MDP):
+        return []
+    return [mdp.states[s] for s in np.flatnonzero(absorbing_states(mdp))[:6]]
 
 
 def concerns(failures: int, communicating: bool, absorbing: list[str], horizon: int | None) -> list[str]:

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from jaxrl_tab.agents.statistics import Statistics
+from jaxrl_tab.simulation import showing
 from jaxrl_tab.simulation.run import Run, Setup
 
 
@@ -24,10 +25,11 @@ def as_its_count(setup: Setup, count: Array) -> Array:
 
 def with_statistics(setup: Setup, run: Run, ask: Callable[[Statistics], Any]) -> Any:
     """`ask` about what the agent has seen so far."""
-    world = setup.world
-    time, counts = (as_its_count(setup, count) for count in (run.time + 1, world.by_outcome(run.counts)))
+    pooled = showing.observations(setup, run, by_step=False)
+    by_step = None if setup.task.horizon is None else showing.observations(setup, run, by_step=True)
+    statistics = Statistics(setup.task, as_its_count(setup, run.time + 1), pooled, by_step)
     with in_its_precision(setup):
-        return strongly_typed(ask(Statistics.of(setup.task, time, counts, world.rewards, world.next_states)))
+        return strongly_typed(ask(statistics))
 
 
 def strongly_typed(tree: Any) -> Any:

@@ -8,7 +8,8 @@ from jaxtyping import Array, Float, Int
 from jaxrl_tab.planning import policies
 from jaxrl_tab.primitives import arrays, random
 from jaxrl_tab.simulation import sampling
-from jaxrl_tab.simulation.sampling import AliasTable, World
+from jaxrl_tab.simulation.sampler import Sampler
+from jaxrl_tab.simulation.sampling import AliasTable
 
 
 class Chain(NamedTuple):
@@ -23,9 +24,9 @@ class Chain(NamedTuple):
     slot_probabilities: Float[Array, "S slots"]
 
     @classmethod
-    def of(cls, world: World, policy: Array) -> "Chain":
+    def of(cls, sampler: Sampler, policy: Array) -> "Chain":
         """The chain of a stationary policy."""
-        probabilities, next_states = world.padded_outcomes()
+        probabilities, next_states = sampler.padded_outcomes()
         if policies.is_deterministic(policy):
             return cls(arrays.pick(probabilities, policy), arrays.pick(next_states, policy), jnp.ones((len(policy), 1)))
         joint = policy[..., None] * probabilities, next_states
@@ -45,10 +46,10 @@ class Chain(NamedTuple):
         return arrays.tally(jnp.zeros(self.n_states, counts.dtype), self.next_states, counts)
 
 
-def alias_table(world: World, policy: Array, chain: Chain) -> AliasTable:
+def alias_table(sampler: Sampler, policy: Array, chain: Chain) -> AliasTable:
     """The table from which one word draws one step of a policy's chain."""
     if policies.is_deterministic(policy):
-        return world.moves.rows(jnp.arange(chain.n_states, dtype=jnp.int32) * world.n_actions + policy)
+        return sampler.moves.rows(jnp.arange(chain.n_states, dtype=jnp.int32) * sampler.n_actions + policy)
     return sampling.alias_table(chain.probabilities, chain.next_states)
 
 

@@ -10,13 +10,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxrl_tab.agents.base import Agent
-from jaxrl_tab.mdp import MDP, require_single
-from jaxrl_tab.simulation import accounting, driver, sampling
+from jaxrl_tab.mdp import MDP, Model, Staged, require_one
+from jaxrl_tab.simulation import accounting, driver, sampler
 from jaxrl_tab.simulation.accounting import Reference
 from jaxrl_tab.simulation.methods import Methods
 from jaxrl_tab.simulation.narrow_counters import LONG_STEPS, narrow_counters
 from jaxrl_tab.simulation.run import Setup, seed_words
-from jaxrl_tab.simulation.schedule import Schedule
+from jaxrl_tab.simulation.schedule import Schedule, check_rewards
 
 _SEEDS = 200
 _SEEDS_ON_A_GIVEN_MODEL = 4
@@ -34,7 +34,7 @@ _REWARDS = np.array([[1, 0.25, 0], [0.5, 0.125, 1], [0.75, 1, 0.25]])
 _ALLOWED = np.array([[0, 1, 1], [1, 1, 0], [1, 0, 1]], bool)
 
 
-def check_agent(agent: Agent, mdp: MDP | None = None) -> list[str]:
+def check_agent(agent: Agent, mdp: Model | None = None) -> list[str]:
     """Run the contract suite in each setting that an agent declares.
 
     Its long run lasts 1e12 steps if the agent's phases allow that within seconds, and otherwise as many as they do.
@@ -52,12 +52,15 @@ def check_agent(agent: Agent, mdp: MDP | None = None) -> list[str]:
     settings = getattr(agent, "settings", ("average",))
     if not (settings and set(settings) <= {"average", "episodic"}):
         raise AssertionError(f'settings must be a tuple of "average" and/or "episodic", not {settings!r}')
-    model = _model() if mdp is None else require_single(mdp).validated().on_host()
+    model = _model() if mdp is None else require_one(mdp).validated().on_host()
     seeds, suite = (_SEEDS, _CHECKS | _CHECKS_ON_VARIANTS) if mdp is None else (_SEEDS_ON_A_GIVEN_MODEL, _CHECKS)
     passed, failures = [], []
-    for setting in settings:
-        trial = _Trial(agent, model, None if setting == "average" else _HORIZON, seeds)
+    is_staged = isinstance(model, Staged)
+    for setting in ("episodic",) if is_staged else settings:
+        trial = _Trial(agent, model, None if setting == "average" else getattr(model, "horizon", _HORIZON), seeds)
         trial.schedule(_STEPS).check(agent)
+        trial.schedule(_STEPS).check_model(model)
+        check_rewards(agent, model)
         for name, check in suite.items():
             try:
                 check(trial)
@@ -85,20 +88,20 @@ class _Trial:
     """An agent in one setting. Times are traced, so the short run and the long ones share a program."""
 
     agent: Agent
-    mdp: MDP
+    mdp: Model
     horizon: int | None
     seeds: int
 
     def schedule(self, steps: int) -> Schedule:
         if self.horizon is None:
             return Schedule.of(steps, None, None, 1)
-        return Schedule.of(None, self.horizon, steps // self.horizon, 1)
+        return Schedule.of(None, self.horizon, max(steps // self.horizon, 1), 1)
 
-    def visits(self, mdp: MDP, batch: bool = True) -> np.ndarray:
+    def visits(self, mdp: Model, batch: bool = True) -> np.ndarray:
         """Of many short runs, or of one."""
         return next(self.endings(mdp, _STEPS, [_STEPS], batch)).visits
 
-    def endings(self, mdp: MDP, steps: int, stops: Iterable[int], batch: bool = False) -> Iterator[_Ending]:
+    def endings(self, mdp: Model, steps: int, stops: Iterable[int], batch: bool = False) -> Iterator[_Ending]:
         """Play a run of so many steps to each stop, if `_WORK` suffices, with the checks that every run must pass."""
         schedule = self.schedule(steps)
         methods = Methods.of(self.agent, mdp, schedule, "auto")._replace(lanes=False)
@@ -106,8 +109,8 @@ class _Trial:
         reference = solve(mdp, self.schedule(_STEPS))
         for stop in stops:
             with jax.enable_x64(True), accounting.as_edited(self.agent, mdp, schedule, methods):
-                world = sampling.build_world(sampling.in_unit_range(mdp))
-                setup = reference.setup(self.agent, mdp, world, schedule, None, methods)
+                stop += -stop % (self.horizon or 1)  # Whole episodes.
+                setup = reference.setup(self.agent, mdp, sampler.build(mdp), schedule, None, methods)
                 keys = jax.random.split(jax.random.key(0), self.seeds)
                 ending = _many_runs(setup, keys, stop) if batch else _one_run(setup, keys[0], stop)
             yield _checked(ending)

@@ -9,8 +9,8 @@ from jaxtyping import Array, Float, Int
 
 from jaxrl_tab.agents.base import StepAgent
 from jaxrl_tab.primitives import arrays, compiling
-from jaxrl_tab.simulation import asking, average_loop, episodic_loop, phases, step_loop
-from jaxrl_tab.simulation.run import Run, Setup, blank_run
+from jaxrl_tab.simulation import asking, average_loop, episodic_loop, phases, showing, step_loop, switches
+from jaxrl_tab.simulation.run import UNLIMITED, Run, Setup, blank_run
 
 
 class Readings(NamedTuple):
@@ -36,13 +36,14 @@ class Course(NamedTuple):
 
 def start(setup: Setup, words: Array, n_checkpoints: int) -> Course:
     """A run before its first step."""
-    run = _loop(setup).start(setup, blank_run(setup, words))
-    shapes = jax.eval_shape(_read, setup, run)
+    first = switches.in_force(setup, None)
+    run = _loop(setup).start(first, switches.start(setup, blank_run(first, words)))
+    shapes = jax.eval_shape(_read, first, run)
     readings = jax.tree.map(lambda shape: jnp.zeros((n_checkpoints, *shape.shape), shape.dtype), shapes)
     return Course(run, jnp.int32(0), readings)
 
 
-def play(setup: Setup, course: Course, stops: Array, allowance: Any = phases.UNLIMITED) -> Course:
+def play(setup: Setup, course: Course, stops: Array, allowance: Any = UNLIMITED) -> Course:
     """Advance through the times `stops`, and read the run at each.
 
     The run pauses at its first chance after `allowance` more work, which changes no bit of what follows.
@@ -54,24 +55,29 @@ def play(setup: Setup, course: Course, stops: Array, allowance: Any = phases.UNL
 
     def turn(now: Course) -> Course:
         index = jnp.minimum(now.reached, last)
-        stop = arrays.take(stops, index)
+        checkpoint, current = arrays.take(stops, index), switches.in_force(setup, now.run)
+        stop = switches.next_stop(setup, now.run, checkpoint)
         if compiling.on_cpu():
             run = lax.while_loop(
-                lambda run: (run.time < stop) & (run.work < limit), lambda run: advance(setup, run, stop), now.run
+                lambda run: (run.time < stop) & (run.work < limit), lambda run: advance(current, run, stop), now.run
             )
         else:
-            run = advance(setup, now.run, stop)
+            run = advance(current, now.run, stop)
+        if (noise := run.noise) and noise.covered is not None:
+            inputs = current.sampler, run.counts, run.words_by_time
+            run = run._replace(noise=compiling.when(run.time == stop, lambda noise: noise.caught_up(*inputs), noise))
 
         def record(readings: Readings) -> Readings:
-            new = _read(setup, run)
+            new = _read(current, run)
             return jax.tree.map(lambda column, value: arrays.put(column, (index,), value), readings, new)
 
         # A reading that comes too early is overwritten on arrival, and one that comes again is the same.
-        arrives = (run.time == stop) & (now.reached <= last)
+        arrives = (run.time == checkpoint) & (now.reached <= last)
         if compiling.on_cpu():
-            return Course(run, now.reached + arrives, record(now.readings))
-        readings = lax.cond(compiling.in_any_member(arrives), record, lambda same: same, now.readings)
-        return Course(run, now.reached + arrives, readings)
+            readings = record(now.readings)
+        else:
+            readings = lax.cond(compiling.in_any_member(arrives), record, lambda same: same, now.readings)
+        return Course(switches.switch_if_due(current, run), now.reached + arrives, readings)
 
     def proceed(now: Course) -> Array:
         return compiling.in_any_member((now.reached <= last) & (now.run.work < limit))
@@ -81,19 +87,23 @@ def play(setup: Setup, course: Course, stops: Array, allowance: Any = phases.UNL
 
 def learned_policy(setup: Setup, run: Run) -> Array:
     """The policy that the agent would play next."""
+    setup = switches.in_force(setup, run)
     if isinstance(setup.agent, StepAgent):
         return step_loop.learned_policy(setup, run.agent_state)
     return episodic_loop.current_policy(setup, phases.replan_if(phases.is_over(run), setup, run))
 
 
-def outcome_counts(setup: Setup, run: Run) -> Int[Array, "S A noise K"]:
-    """How often each outcome has occurred."""
-    return setup.world.by_outcome(run.counts if setup.task.horizon is None else arrays.total(run.counts, 0))
+def outcome_counts(setup: Setup, run: Run) -> tuple[Int[Array, "*M S A K"], Int[Array, "D W"] | None]:
+    """How often each outcome has occurred, in the shapes of the model's probabilities and of its long rows."""
+    sampler, counts = switches.in_force(setup, run).sampler, showing.all_counts(run).astype(jnp.int64)
+    seen = sampler.observations(counts if setup.task.horizon is None or sampler.is_staged else counts.sum(-2))
+    return seen.outcomes.next_state_counts, seen.long_outcomes and seen.long_outcomes.next_state_counts
 
 
 def visits_to_pairs(setup: Setup, run: Run) -> Int[Array, "S A"]:
     """How often each pair has been played."""
-    return outcome_counts(setup, run).sum((2, 3), dtype=jnp.int64)
+    counts = showing.all_counts(run)
+    return setup.sampler.visits(counts.reshape(-1, counts.shape[-1]).sum(0, dtype=jnp.int64))
 
 
 def _loop(setup: Setup) -> Any:
@@ -104,16 +114,15 @@ def _loop(setup: Setup) -> Any:
 
 
 def _read(setup: Setup, run: Run) -> Readings:
-    """Regret is counts times losses in float64, so no rounding builds up along a run."""
+    """The numbers of a run, under the setup of its current stretch."""
     reports = {}
     if not isinstance(setup.agent, StepAgent):
         reports = asking.with_statistics(setup, run, lambda statistics: setup.agent.report(run.agent_state, statistics))
-    visits, gaps = arrays.fold(jnp.add, run.counts, -1), setup.average_gaps
-    pseudo_regret = arrays.sum_all(visits * setup.gaps)
+    regret, pseudo_regret, gap_regret = switches.regrets(setup, run)
     return Readings(
-        regret=arrays.sum_all(outcome_counts(setup, run) * setup.losses),
+        regret=regret - (run.noise.total * setup.sampler.reward_width if run.noise else 0),
         pseudo_regret=pseudo_regret,
-        gap_regret=pseudo_regret if gaps is None else arrays.sum_all(visits * (gaps.bias + run.time * gaps.gain)),
+        gap_regret=gap_regret,
         phases=run.phases,
         bad_episodes=run.bad_episodes if setup.judge else None,
         reports={name: report for name, report in reports.items() if setup.reads_array_reports or not report.ndim},

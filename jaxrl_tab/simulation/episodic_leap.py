@@ -16,7 +16,7 @@ from jaxrl_tab.planning import policies
 from jaxrl_tab.primitives import arrays, counts
 from jaxrl_tab.primitives.random import Supply
 from jaxrl_tab.simulation.phases import Phase
-from jaxrl_tab.simulation.sampling import World
+from jaxrl_tab.simulation.sampler import Sampler
 
 MAX_ENTRIES = 2**24  # A leap holds a few tables of 64-bit counts, each as large as the run's.
 
@@ -41,13 +41,13 @@ class _Search(NamedTuple):
     ahead: Int[Array, "H S A W"]
 
 
-def leap(world: World, phase: Phase, horizon: int, episodes: Array, supply: Supply) -> Landing:
+def leap(sampler: Sampler, phase: Phase, horizon: int, episodes: Array, supply: Supply) -> Landing:
     """Play up to so many episodes."""
-    chances, next_states = world.padded_outcomes()
-    n_states, n_actions, _ = chances.shape
+    n_states, n_actions = len(sampler.initial), sampler.n_actions
 
     def under_plan(step: Array) -> Array:
-        return policies.probabilities(policies.at_step(phase.policy, step), n_actions)[..., None] * chances
+        shares = policies.probabilities(policies.at_step(phase.policy, step), n_actions)
+        return shares[..., None] * sampler.padded_outcomes(step)[0]
 
     def draw(law: Callable, supply: Supply, size: Array, starts: Array, weights_at: Callable) -> tuple[Supply, Array]:
         """The counts of `size` episodes, whose start and whose outcomes at each step have these weights."""
@@ -55,21 +55,21 @@ def leap(world: World, phase: Phase, horizon: int, episodes: Array, supply: Supp
         def stage(carry: tuple[Array, Supply], step: Array) -> tuple[tuple[Array, Supply], Array]:
             weights = counts.Weights.of(weights_at(step).reshape(n_states, -1))
             drawn, supply = counts.draw(law, carry[1], carry[0], weights)
-            drawn = drawn.reshape(chances.shape)
+            drawn, next_states = drawn.reshape(n_states, n_actions, -1), sampler.padded_outcomes(step)[1]
             return (arrays.tally(jnp.zeros_like(carry[0]), next_states, drawn), supply), drawn
 
         first, supply = counts.draw(law, supply, size[None], counts.Weights.of(starts[None]))
         (_, supply), table = lax.scan(stage, (first[0], supply), jnp.arange(horizon, dtype=jnp.int32))
         return supply, table
 
-    supply, whole = draw(counts.binomial, supply, episodes, world.initial, under_plan)
+    supply, whole = draw(counts.binomial, supply, episodes, sampler.initial, under_plan)
     if not phase.is_conditional:
         return Landing(episodes, whole, jnp.int32(0), jnp.int32(-1), supply)
-    least_tried = jnp.zeros(n_states, bool) if phase.least_tried is None else phase.least_tried
+    least_tried = jnp.zeros(phase.budget.shape[:-1], bool) if phase.least_tried is None else phase.least_tried
 
     def is_eventful(table: Array) -> Array:
-        visits = arrays.total(table, (0, 3))
-        return ((phase.used + visits >= phase.budget) | (least_tried[:, None] & (visits > 0))).any()
+        visits = phase.pooled(arrays.total(table, 3))
+        return ((phase.used + visits >= phase.budget) | (least_tried[..., None] & (visits > 0))).any()
 
     def halve(now: _Search) -> _Search:
         size, starts = now.n_ahead // 2, arrays.total(now.ahead[0], (1, 2))
@@ -92,7 +92,8 @@ def leap(world: World, phase: Phase, horizon: int, episodes: Array, supply: Supp
     )
     # From a least-tried state on, the plan's actions were not the ones to play, so the rest is dropped.
     states = arrays.argmax(arrays.total(found.ahead, (2, 3)))
-    step = jnp.where(has_event, arrays.first(arrays.take(least_tried, states)), 0)
-    begun = jnp.where((jnp.arange(horizon) < step)[:, None, None, None], found.ahead, 0)
+    steps = jnp.arange(horizon, dtype=jnp.int32)
+    step = jnp.where(has_event, arrays.first(arrays.take(least_tried.ravel(), phase.row(steps, states))), 0)
+    begun = jnp.where((steps < step)[:, None, None, None], found.ahead, 0)
     state = jnp.where(has_event, arrays.take(states, jnp.minimum(step, horizon - 1)), -1)
     return Landing(found.n_kept, found.kept + begun, step, state, found.supply)

@@ -12,16 +12,14 @@ from jaxtyping import Array, Int
 
 from jaxrl_tab.planning import backups, policies
 from jaxrl_tab.primitives import arrays, compiling, random
-from jaxrl_tab.simulation import episodic_leap, phases, sampling
+from jaxrl_tab.simulation import episodic_leap, noise, phases, sampling
 from jaxrl_tab.simulation.excursions import Costs
-from jaxrl_tab.simulation.run import ACTION_WORD, MOVE_WORD, START_WORD, Run, Setup
+from jaxrl_tab.simulation.run import ACTION_WORD, MOVE_WORD, START_WORD, UNLIMITED, Run, Setup
 
 _LONGEST_STRETCH = 2**24  # A run can pause only between stretches of this many steps.
 _CPU_LANES, _ACCELERATOR_LANES, _STEPS_SIDE_BY_SIDE = 64, 1024, 2**18
 _SPLITS_RISKED = 4  # A plan that may end at any time must have held for the cost of so many leaps.
 _LEAP_GROWTH = 15  # Its next leap is then this many times as long as it has held.
-
-start = phases.start
 
 
 class _Episode(NamedTuple):
@@ -31,6 +29,20 @@ class _Episode(NamedTuple):
     step: Int[Array, ""]
     state: Int[Array, ""]
     """-1 if the episode has not begun."""
+
+
+class _Played(NamedTuple):
+    state: Int[Array, " *H"]
+    action: Int[Array, " *H"]
+    place: Int[Array, " *H"]
+
+
+def start(setup: Setup, run: Run) -> Run:
+    """A blank run, with all that this loop carries."""
+    run = phases.start(setup, run)
+    if run.noise and run.phase.is_brief:  # An episode has far fewer steps than pairs.
+        run = run._replace(noise=run.noise._replace(covered=None))
+    return run
 
 
 def advance(setup: Setup, run: Run, stop: Array) -> Run:
@@ -52,14 +64,14 @@ def current_policy(setup: Setup, run: Run) -> Array:
     rare = backups.least_visited(phase.earlier_visits + phase.used, setup.task.allowed)
     if policies.is_deterministic(phase.policy):
         return jnp.where(phase.least_tried, rare, phase.policy)
-    return jnp.where(phase.least_tried[:, None], policies.probabilities(rare, setup.task.n_actions), phase.policy)
+    return jnp.where(phase.least_tried[..., None], policies.probabilities(rare, setup.task.n_actions), phase.policy)
 
 
 def _play_many(setup: Setup, episode: _Episode, end: Array) -> _Episode:
     """Leap if that pays, and otherwise play side by side for as long as episodes are quiet."""
     run, horizon, leaps = episode.run, setup.task.H, jnp.bool(False)
     if setup.methods.leaps and run.counts.size <= episodic_leap.MAX_ENTRIES:
-        cost = Costs.of(setup.task.n_states, setup.world.chances[0, 0].size).episodes
+        cost = Costs.of(setup.task.n_states, setup.sampler.n_outcomes).episodes
         left, held = (end - run.time) // horizon, (run.time - run.phase.steady_since) // horizon
         trusted = jnp.where(held >= _SPLITS_RISKED * cost, _LEAP_GROWTH * held, 0)
         length = jnp.where(_watched(run).any(), jnp.minimum(left, trusted), left)
@@ -86,30 +98,36 @@ def _play_many(setup: Setup, episode: _Episode, end: Array) -> _Episode:
 def _leap(setup: Setup, run: Run, episodes: Array, cost: float) -> _Episode:
     horizon = setup.task.H
     supply = random.Supply(run.secrets[0], run.words_used)
-    landing = compiling.as_one_kernel(lambda: episodic_leap.leap(setup.world, run.phase, horizon, episodes, supply))
+    landing = compiling.as_one_kernel(lambda: episodic_leap.leap(setup.sampler, run.phase, horizon, episodes, supply))
     run = run._replace(
         words_used=landing.supply.first,
         time=run.time + landing.episodes * horizon,
         work=run.work + int(cost) * horizon,
-        counts=run.counts + landing.counts.astype(run.counts.dtype),
-        phase=run.phase.replace(used=run.phase.used + arrays.total(landing.counts, (0, 3))),
+        counts=run.counts + landing.counts.reshape(run.counts.shape).astype(run.counts.dtype),
+        phase=run.phase.replace(used=run.phase.used + run.phase.pooled(arrays.total(landing.counts, 3))),
     )
     return _Episode(run, landing.step, landing.state)
 
 
 def _play_together(setup: Setup, run: Run, end: Array, lanes: int) -> tuple[Run, Array]:
     """Play many episodes, and keep those before the first that meets a watched pair. Say if none did."""
-    horizon, width, lane = setup.task.H, setup.world.moves.width, jnp.arange(lanes, dtype=jnp.int32)
+    sampler, horizon, n_actions, lane = (
+        setup.sampler,
+        setup.task.H,
+        setup.task.n_actions,
+        jnp.arange(lanes, dtype=jnp.int32),
+    )
     steps, watched = jnp.arange(horizon, dtype=jnp.int32), _watched(run).ravel()
     times = horizon * lane + steps[:, None]
 
     def step(carry: tuple[Array, Array], inputs: tuple[Array, Any, Array]) -> tuple[tuple[Array, Array], Array]:
         (states, met), (h, action_words, words) = carry, inputs
-        pairs = states * setup.task.n_actions + _choose(run, h, states, action_words)
-        following, outcomes = setup.world.step(pairs, words)
-        return (following, met | arrays.take(watched, pairs)), (h * watched.size + pairs) * width + outcomes
+        actions = _choose(run, h, states, action_words)
+        next_states, places = sampler.step(h, states * n_actions + actions, words)
+        met |= arrays.take(watched, run.phase.row(h, states) * n_actions + actions)
+        return (next_states, met), h * sampler.n_places + places
 
-    first = setup.world.start(run.words_by_time.words(times[0], START_WORD)), jnp.zeros(lanes, bool)
+    first = sampler.start(run.words_by_time.words(times[0], START_WORD)), jnp.zeros(lanes, bool)
     (_, met), places = compiling.scan(step, first, (steps, *_words(run, times)))
     kept = jnp.minimum(arrays.first(met), (end - run.time) // horizon)
     counts = arrays.tally(run.counts.ravel(), places, jnp.broadcast_to(arrays.ints(lane < kept), places.shape))
@@ -123,36 +141,39 @@ def _play_together(setup: Setup, run: Run, end: Array, lanes: int) -> tuple[Run,
 
 def _play_alone(setup: Setup, episode: _Episode, end: Array) -> Run:
     """Play one episode, or the rest of one, step by step, if there is time for it."""
-    run, task, world = episode.run, setup.task, setup.world
+    run, task, sampler = episode.run, setup.task, setup.sampler
     phase, steps, has_time = run.phase, jnp.arange(task.H, dtype=jnp.int32), run.time < end
     is_played = has_time & (steps >= episode.step)
 
-    def step(carry: tuple[Array, Any], inputs: tuple[Array, Any, Array, Array]) -> tuple[tuple[Array, Any], Array]:
+    def step(carry: tuple[Array, Any], inputs: tuple[Array, Any, Array, Array]) -> tuple[tuple[Array, Any], _Played]:
         (state, visits), (h, action_word, word, is_played) = carry, inputs
-        action = _choose(run, h, state, action_word)
+        action, row = _choose(run, h, state, action_word), phase.row(h, state)
         if phase.least_tried is not None:
-            rare = backups.least_visited(
-                *(arrays.take(table.reshape(task.sizes), state) for table in (visits, task.allowed))
-            )
-            action = compiling.materialized(jnp.where(arrays.take(phase.least_tried, state), rare, action))
-            visits = arrays.add_at(visits, state * task.n_actions + action, is_played)
-        pair = state * task.n_actions + action
-        following, outcome = world.step(pair, word)
-        return (jnp.where(is_played, following, state), visits), pair * world.moves.width + outcome
+            own_visits = arrays.take(visits.reshape(-1, task.n_actions), row)
+            rare = backups.least_visited(own_visits, arrays.take(task.allowed, state))
+            action = compiling.materialized(jnp.where(arrays.take(phase.least_tried.ravel(), row), rare, action))
+            visits = arrays.add_at(visits, row * task.n_actions + action, is_played)
+        next_state, place = sampler.step(h, state * task.n_actions + action, word)
+        return (jnp.where(is_played, next_state, state), visits), _Played(state, action, place)
 
-    fresh = world.start(run.words_by_time.words(0, START_WORD))
+    fresh = sampler.start(run.words_by_time.words(0, START_WORD))
     # Every visit to a least-tried state is played here, so `used` is complete for those.
     visits = None if phase.least_tried is None else (phase.earlier_visits + phase.used).ravel()
     first = jnp.where(episode.state < 0, fresh, episode.state), visits
-    _, places = compiling.scan(step, first, (steps, *_words(run, steps), is_played))
-    counts = arrays.tally(run.counts.ravel(), steps * world.moves.thresholds.size + places, is_played)
+    _, played = compiling.scan(step, first, (steps, *_words(run, steps), is_played))
+    counts = arrays.tally(run.counts.ravel(), steps * sampler.n_places + played.place, is_played)
     time = run.time + has_time * task.H
+    if run.noise and run.noise.covered is None:
+        pairs = (steps * task.n_states + played.state) * task.n_actions + played.action
+        means, normals = sampler.at(sampler.unit_rewards, steps, played.place), noise.normals(run.words_by_time, steps)
+        run = run._replace(noise=run.noise.with_steps(sampler, pairs, means, is_played * normals))
 
     if phase.is_conditional:
-        used = arrays.tally(phase.used.ravel(), places // world.moves.width, is_played).reshape(task.sizes)
+        pairs = phase.row(steps, played.state) * task.n_actions + played.action
+        used = arrays.tally(phase.used.ravel(), pairs, is_played).reshape(phase.used.shape)
         visited, has_met = used > phase.used, False
         if phase.least_tried is not None:
-            has_met = (visited & phase.least_tried[:, None]).any()
+            has_met = (visited & phase.least_tried[..., None]).any()
         phase = phase.replace(
             used=used,
             deadline=jnp.where((used >= phase.budget).any(), time, phase.deadline),
@@ -167,7 +188,7 @@ def _play_alone(setup: Setup, episode: _Episode, end: Array) -> Run:
 def _watched(run: Run) -> Array:
     """The pairs at which an episode may end the phase or change the actions."""
     phase = run.phase
-    return (phase.budget < phases.UNLIMITED) | (False if phase.least_tried is None else phase.least_tried[:, None])
+    return (phase.budget < UNLIMITED) | (False if phase.least_tried is None else phase.least_tried[..., None])
 
 
 def _words(run: Run, times: Array) -> tuple[Any, Array]:

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxrl_tab import agents, checks
-from jaxrl_tab.mdp import MDP
+from jaxrl_tab.mdp import Model
 from jaxrl_tab.primitives import compiling
-from jaxrl_tab.simulation import sampling
+from jaxrl_tab.simulation import sampler
 from jaxrl_tab.simulation.excursions import Costs
 from jaxrl_tab.simulation.schedule import Schedule
 
@@ -32,13 +32,15 @@ class Methods(NamedTuple):
     leaps: bool
 
     @classmethod
-    def of(cls, agent: agents.Agent, mdp: MDP, schedule: Schedule, precision: str) -> "Methods":
+    def of(cls, agent: agents.Agent, mdp: Model, schedule: Schedule, precision: str) -> "Methods":
         """The methods for an agent on a model, on the device at hand."""
         precision = chosen_precision(agent, mdp, schedule, precision)
         count_type = "int32" if schedule.steps <= checks.MAX_INT32 else "int64"
         if isinstance(agent, agents.StepAgent):
             return cls(precision, count_type, lanes=False, leaps=False)
-        costs = Costs.of(mdp.n_states, sampling.n_outcomes(mdp))
+        if sampler.tables_of(mdp).long_rows is not None:
+            return cls(precision, count_type, lanes=False, leaps=False)
+        costs = Costs.of(mdp.n_states, sampler.n_outcomes(mdp))
         if schedule.horizon is not None:
             return cls(precision, count_type, True, schedule.length >= _LEAPS_OF_EPISODES_IN_A_RUN * costs.episodes)
         if not compiling.on_cpu():
@@ -48,7 +50,7 @@ class Methods(NamedTuple):
         return cls(precision, count_type, lanes, leaps)
 
 
-def chosen_precision(agent: agents.Agent, mdp: MDP, schedule: Schedule, precision: str) -> str:
+def chosen_precision(agent: agents.Agent, mdp: Model, schedule: Schedule, precision: str) -> str:
     """The precision asked for. For "auto", float32 where that is known to give the same law, as it is faster.
 
     That is so for the built-in agents that work from exact counts. A Q-learner's rounding errors add up,
@@ -62,13 +64,15 @@ def chosen_precision(agent: agents.Agent, mdp: MDP, schedule: Schedule, precisio
     if precision != "auto":
         return precision
     is_known = type(agent) in agents.CATALOGUE.values() and isinstance(agent, agents.PhasedAgent | agents.IMEDRL)
+    is_known &= not isinstance(agent, agents.RestartedUCRL2)  # It takes differences of large sums, and cubes.
     return "float32" if is_known and schedule.steps <= _FLOAT32_STEPS and _has_spread_rewards(mdp) else "float64"
 
 
-def _has_spread_rewards(mdp: MDP) -> Any:
+def _has_spread_rewards(mdp: Model) -> Any:
     if checks.is_traced(mdp):
         return True
-    distinct = np.unique(np.asarray(mdp.mean_rewards)[np.asarray(mdp.allowed)])
+    tables = sampler.tables_of(mdp)
+    distinct = np.unique(np.asarray(tables.mean_rewards)[np.asarray(tables.allowed)])
     if len(distinct) < 2:
         return True
     # The median gap, since one huge penalty would hide how close the others lie.

@@ -5,6 +5,7 @@ from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Int
 
 from jaxrl_tab import checks
@@ -13,9 +14,9 @@ from jaxrl_tab.agents.statistics import Statistics
 from jaxrl_tab.planning import policies
 from jaxrl_tab.primitives import arrays, compiling, random
 from jaxrl_tab.simulation import asking
-from jaxrl_tab.simulation.run import Run, Setup, legal_actions
+from jaxrl_tab.simulation.noise import Noise
+from jaxrl_tab.simulation.run import UNLIMITED, Run, Setup, legal_actions
 
-UNLIMITED = 2**62
 _PLAN_WORK = 256  # Less than any plan costs; the clock corrects the pace.
 
 
@@ -25,13 +26,13 @@ class Phase:
     """A plan, checked and made legal, with how much of it has been used."""
 
     policy: Array
-    budget: Int[Array, "S A"]
-    least_tried: Bool[Array, " S"] | None
+    budget: Int[Array, "*H S A"]
+    least_tried: Bool[Array, "*H S"] | None
     deadline: Int[Array, ""]
     """The time at which the phase ends, if no budget ends it first."""
-    used: Int[Array, "S A"]
+    used: Int[Array, "*H S A"]
     """Visits in this phase. In episodes, only those to pairs with a budget or in least-tried states are sure."""
-    earlier_visits: Int[Array, "S A"] | None
+    earlier_visits: Int[Array, "*H S A"] | None
     """Visits before this phase, if the plan has least-tried states."""
     quiet: Int[Array, ""]
     """A score of how many recent episodes met no such pair."""
@@ -42,11 +43,21 @@ class Phase:
     stop_when_spent: bool = dataclasses.field(metadata={"static": True})
     is_conditional: bool = dataclasses.field(metadata={"static": True})
     """Whether the plan has budgets or least-tried states."""
+    is_per_step: bool = dataclasses.field(metadata={"static": True})
+    """Whether those are for each step of an episode apart, so that the tables above have a first axis of H."""
     is_brief: bool = dataclasses.field(metadata={"static": True})
     """Whether every plan lasts one step or episode, so that no fast path need be compiled."""
 
     def replace(self, **fields: Any) -> Self:
         return dataclasses.replace(self, **fields)
+
+    def row(self, step: Array, state: Array) -> Array:
+        """A state's index in the flattened `least_tried`, at a step of the episode."""
+        return step * self.budget.shape[-2] + state if self.is_per_step else state
+
+    def pooled(self, visits: Int[Array, "H S A"]) -> Int[Array, "*H S A"]:
+        """Visits at each step, in the shape of the budget."""
+        return visits if self.is_per_step else arrays.total(visits, 0)
 
 
 @jax.tree_util.register_dataclass
@@ -59,6 +70,8 @@ class _Answer:
 
 def start(setup: Setup, run: Run) -> Run:
     """Give a blank run the agent's first state, and a phase that is already over."""
+    if setup.sampler.unit_std is not None:
+        run = run._replace(noise=Noise.of_phased_agent(setup.sampler, run.counts))
     state = asking.with_statistics(setup, run, setup.agent.init)
     run = run._replace(agent_state=asking.first_state(state, lambda state: _answer(setup, run, state).state))
     shapes = jax.eval_shape(_begin_phase, setup, run).phase
@@ -75,10 +88,12 @@ def replan_if(is_due: Array, setup: Setup, run: Run) -> Run:
 
     # Large tables stay outside the branches, which would otherwise copy them.
     def begin(rest: Run) -> Run:
-        return _begin_phase(setup, rest._replace(counts=run.counts))._replace(counts=None)
+        noise = run.noise and run.noise.caught_up(setup.sampler, run.counts, run.words_by_time)
+        whole = rest._replace(counts=run.counts, past=run.past, noise=noise)
+        return _begin_phase(setup, whole)._replace(counts=None, past=None)
 
-    rest = compiling.when(is_due, begin, run._replace(counts=None, pending=None, log=None))
-    return rest._replace(counts=run.counts, pending=run.pending, log=run.log)
+    rest = compiling.when(is_due, begin, run._replace(counts=None, past=None, pending=None, log=None))
+    return rest._replace(counts=run.counts, past=run.past, pending=run.pending, log=run.log)
 
 
 def _begin_phase(setup: Setup, run: Run) -> Run:
@@ -86,9 +101,12 @@ def _begin_phase(setup: Setup, run: Run) -> Run:
     plan = answer.plan
     policy, illegal = _legal_policy(plan.policy, task)
 
-    budget = jnp.full(task.allowed.shape, UNLIMITED, jnp.int64)
+    marks_steps = plan.least_tried is not None and plan.least_tried.ndim == 2
+    is_per_step = task.horizon is not None and (np.ndim(plan.budget) == 3 or marks_steps)
+    steps = (task.H,) if is_per_step else ()
+    budget = jnp.full((*steps, *task.sizes), UNLIMITED, jnp.int64)
     if plan.budget is not None:
-        checks.shape("Plan.budget", plan.budget, task.allowed.shape, ())
+        checks.shape("Plan.budget", plan.budget, budget.shape, ())
         budget = jnp.broadcast_to(_at_least_one(plan.budget), budget.shape)
     deadline = jnp.int64(UNLIMITED)
     if plan.duration is not None:
@@ -99,8 +117,8 @@ def _begin_phase(setup: Setup, run: Run) -> Run:
     if plan.least_tried is not None:
         if task.horizon is None:
             raise ValueError("Plan.least_tried is for episodic agents only")
-        checks.shape("Plan.least_tried", plan.least_tried, (task.n_states,))
-        earlier_visits = asking.with_statistics(setup, run, lambda statistics: statistics.visits)
+        checks.shape("Plan.least_tried", plan.least_tried, (*steps, task.n_states))
+        earlier_visits = asking.with_statistics(setup, run, lambda seen: (seen.by_step if is_per_step else seen).visits)
 
     phase = Phase(
         policy=policy,
@@ -114,6 +132,7 @@ def _begin_phase(setup: Setup, run: Run) -> Run:
         entry=setup.recorder and setup.recorder.describe(setup, run, plan),
         stop_when_spent=plan.stop_when_spent,
         is_conditional=plan.budget is not None or plan.least_tried is not None,
+        is_per_step=is_per_step,
         is_brief=answer.is_brief,
     )
     return run._replace(

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxrl_tab.agents.messages import Plan
-from jaxrl_tab.mdp import MDP
+from jaxrl_tab.mdp import MDP, Model
 from jaxrl_tab.planning import backups
 from jaxrl_tab.primitives import arrays
 from jaxrl_tab.simulation import asking
@@ -44,6 +44,15 @@ class PhaseRecord(NamedTuple):
     """v @ (optimal gain - r~ - (P~ - I) w), which the proof drops: if plausible, at most length * tolerance."""
 
 
+def recordable(mdp: Model) -> MDP:
+    """The model, if the record of phases means something for it."""
+    if not isinstance(mdp, MDP):
+        raise ValueError(
+            "the record of phases splits regret against one model, so it cannot follow a model that changes"
+        )
+    return mdp
+
+
 def usual_room(mdp: MDP, steps: int) -> int:
     """Room for the phases of an agent that doubles its counts in each, as UCRL2 does."""
     return math.ceil(phase_bound(steps, mdp.n_states, mdp.n_actions)) + mdp.allowed.size
@@ -59,6 +68,12 @@ class PhaseRecorder:
     gain: Float[Array, ""]
     """In the user's units."""
     capacity: int = dataclasses.field(metadata={"static": True})
+
+    @classmethod
+    def of(cls, mdp: MDP, gain: Array, capacity: int) -> "PhaseRecorder":
+        """A recorder with room for so many phases."""
+        low, width = mdp.reward_range[0], mdp.reward_range[1] - mdp.reward_range[0]
+        return cls(mdp.replace_unchecked(rewards=(mdp.mean_rewards[..., None] - low) / width), gain, capacity)
 
     def describe(self, setup: Setup, run: Run, plan: Plan) -> PhaseRecord:
         """A phase's entry, with an (S, A) table of rates in place of each sum over its visits."""

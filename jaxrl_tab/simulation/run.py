@@ -9,22 +9,25 @@ from jaxtyping import Array, Bool, Float, Int, UInt32
 
 from jaxrl_tab import checks
 from jaxrl_tab.agents.messages import Task
-from jaxrl_tab.mdp import MDP
+from jaxrl_tab.mdp import MDP, Staged
 from jaxrl_tab.planning import finite_horizon
 from jaxrl_tab.primitives import arrays
 from jaxrl_tab.primitives.random import Supply
 from jaxrl_tab.simulation.gaps import AverageGaps
 from jaxrl_tab.simulation.methods import Methods
-from jaxrl_tab.simulation.sampling import World
+from jaxrl_tab.simulation.noise import Noise
+from jaxrl_tab.simulation.sampler import Sampler
 
 # A random word's index is the time, and its stream says what it draws.
 MOVE_WORD, ACTION_WORD, START_WORD = range(3)
+UNLIMITED = 2**62
+"""A time or a budget that is never reached."""
 
 
 class Judge(NamedTuple):
     """Tells the episodes whose policy loses more than epsilon."""
 
-    mdp: MDP
+    mdp: MDP | Staged
     least_good_value: Float[Array, ""]
 
     def is_bad(self, policy: Array, horizon: int) -> Array:
@@ -35,14 +38,17 @@ class Judge(NamedTuple):
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Setup:
-    """All that stays fixed during a run."""
+    """All that stays fixed during a run.
+
+    If the model switches, what describes it has a first axis of stretches, until `switches.in_force` picks one.
+    """
 
     agent: Any
     task: Task
-    """In the agent's precision, as are the agent's parameters and the world's rewards."""
-    world: World
-    losses: Float[Array, "S A noise #K"]
-    """The regret of each outcome."""
+    """In the agent's precision, as are the agent's parameters."""
+    sampler: Sampler
+    optimum: Float[Array, ""]
+    """The start distribution's optimal gain, or its value over the horizon."""
     gaps: Float[Array, "*H S A"]
     """The pseudo-regret of each visit."""
     average_gaps: AverageGaps | None
@@ -52,6 +58,29 @@ class Setup:
     """A `PhaseRecorder`, if phases are to be recorded."""
     reads_visits: bool = dataclasses.field(default=False, metadata={"static": True})
     reads_array_reports: bool = dataclasses.field(default=True, metadata={"static": True})
+    switch_times: tuple[int, ...] | None = dataclasses.field(default=None, metadata={"static": True})
+    """Static, so that the step agents of a batch stay in lockstep."""
+    all_samplers: Sampler | None = None
+    """Those of every stretch, once one has been picked."""
+
+
+class Regrets(NamedTuple):
+    """The three regrets, in the user's units."""
+
+    regret: Float[Array, ""]
+    pseudo_regret: Float[Array, ""]
+    gap_regret: Float[Array, ""]
+
+
+class Past(NamedTuple):
+    """What a run keeps of the models that held before the current one."""
+
+    switches: Int[Array, ""]
+    began: Int[Array, ""]
+    """The time of the last switch."""
+    counts: Any
+    """A run's counts, with a first axis of stretches."""
+    regrets: Regrets
 
 
 class Run(NamedTuple):
@@ -67,7 +96,11 @@ class Run(NamedTuple):
     """What they cost, roughly, in plain steps. It paces the pauses."""
     state: Int[Array, ""]
     counts: Any
-    """Of outcomes: (S, A, W), with a first axis of H in the episodic setting."""
+    """Of outcomes under the current model, by place, with a first axis of H in the episodic setting."""
+    noise: Noise | None
+    """If rewards are Gaussian."""
+    past: Past | None
+    """If the model switches."""
     agent_state: Any
     phase: Any
     """The current `Phase` of a phased agent."""
@@ -95,14 +128,16 @@ def blank_run(setup: Setup, words: UInt32[Array, "3 2"]) -> Run:
     """A run before its first step, without the agent's state."""
     task, zero = setup.task, jnp.int64(0)
     steps = () if task.horizon is None else (task.horizon,)
-    checks.table("the counts of a run", *steps, setup.world.moves.thresholds.size)
+    checks.table("the counts of a run", len(setup.switch_times or ()) + 1, *steps, setup.sampler.n_places)
     return Run(
         secrets=words[:2],
         words_used=zero,
         time=zero,
         work=zero,
-        state=setup.world.start(words[2, 0]),
-        counts=jnp.zeros((*steps, *task.allowed.shape, setup.world.moves.width), setup.methods.count_type),
+        state=setup.sampler.start(words[2, 0]),
+        counts=jnp.zeros((*steps, setup.sampler.n_places), setup.methods.count_type),
+        noise=None,
+        past=None,
         agent_state=None,
         phase=None,
         pending=None,

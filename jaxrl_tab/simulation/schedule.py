@@ -7,6 +7,8 @@ import numpy as np
 
 from jaxrl_tab import checks
 from jaxrl_tab.agents.base import Agent, PhasedAgent, StepAgent
+from jaxrl_tab.mdp import Model, Staged, Switching
+from jaxrl_tab.planning.finite_horizon import checked_horizon
 
 _DEFAULT_CHECKPOINTS = 40
 
@@ -64,6 +66,37 @@ class Schedule:
             if self.horizon is None:
                 raise ValueError("epsilon counts bad episodes, so it needs horizon and episodes")
             checks.scalar("epsilon", epsilon, 0, ends="(]")
+
+    def check_model(self, model: Model) -> None:
+        """Check that a model can be run in this setting."""
+        if isinstance(model, Staged):
+            if self.horizon is None:
+                raise ValueError("a staged model is episodic: give episodes instead of steps")
+            allowed = model.models.allowed
+            if not checks.is_traced(allowed) and (differs := np.asarray(allowed) != np.asarray(allowed[0])).any():
+                step, state, _ = np.argwhere(differs)[0]
+                raise ValueError(
+                    f"state {model.states[state]!r} allows other actions at step {step} than at step 0. Agents are "
+                    "told one set of actions, so give each stage the same; planners need not"
+                )
+        if self.horizon is None:
+            return
+        checked_horizon(model[0] if isinstance(model, Switching) else model, self.horizon)
+        for time in model.at if isinstance(model, Switching) else ():
+            if time % self.horizon:
+                raise ValueError(
+                    f"a switch after {time:,} steps falls inside an episode of {self.horizon:,}; `at` counts steps, "
+                    "so give multiples of the horizon"
+                )
+
+
+def check_rewards(agent: Agent, model: Model) -> None:
+    """Check that an agent can learn from a model's rewards."""
+    if agent.needs_bounded_rewards and model.reward_noise == "gaussian":
+        raise ValueError(
+            f"{type(agent).__name__} needs bounded rewards, but this model's have Gaussian noise. Use "
+            'reward_noise="bernoulli", or an agent that allows for the noise, such as ucrl2, klucrl or psrl'
+        )
 
 
 def _checkpoints(given: Any, length: int) -> tuple[int, ...]:

@@ -13,15 +13,14 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 from jaxrl_tab import checks
 from jaxrl_tab.agents import scal
 from jaxrl_tab.agents.base import Agent, PhasedAgent
-from jaxrl_tab.mdp import MDP, require_single
-from jaxrl_tab.planning.finite_horizon import checked_horizon
+from jaxrl_tab.mdp import Model, changing, require_one
 from jaxrl_tab.primitives import compiling, precision
-from jaxrl_tab.simulation import accounting, driver, sampling
+from jaxrl_tab.simulation import accounting, driver, sampler
 from jaxrl_tab.simulation.accounting import Reference
 from jaxrl_tab.simulation.methods import Methods
-from jaxrl_tab.simulation.recording import PhaseRecord, PhaseRecorder, usual_room
+from jaxrl_tab.simulation.recording import PhaseRecord, PhaseRecorder, recordable, usual_room
 from jaxrl_tab.simulation.run import seed_words
-from jaxrl_tab.simulation.schedule import Schedule
+from jaxrl_tab.simulation.schedule import Schedule, check_rewards
 
 
 class RunResult(NamedTuple):
@@ -40,8 +39,8 @@ class RunResult(NamedTuple):
     policy: Array
     """What the agent would play next. `suboptimality` measures it."""
     visits: Int[Array, "S A"]
-    counts: Int[Array, "S A K"]
-    """Of each of the model's outcomes."""
+    counts: Int[Array, "*M S A K"]
+    """Of each of the model's outcomes. A staged or switching model has a first axis, of its M members."""
     planner_failures: Int[Array, ""]
     converged: Bool[Array, ""]
     """Whether the agent's planner always converged, and the solver behind the regret too."""
@@ -52,11 +51,13 @@ class RunResult(NamedTuple):
     record: PhaseRecord | None
     gap_regret: Float[Array, " C"]
     """The sum over visits of the action gaps: regret without most of its noise, and never negative."""
+    long_counts: Int[Array, "D W"] | None
+    """Of the outcomes in the model's long rows, if it has any."""
 
 
 def simulate(
     agent: Agent,
-    mdp: MDP,
+    mdp: Model,
     key: PRNGKeyArray,
     *,
     steps: int | None = None,
@@ -74,20 +75,22 @@ def simulate(
 
     Args:
         agent: An instance, such as `agents.UCRL2()`.
-        mdp: One model.
+        mdp: One model, which may be staged or switching.
         key: A JAX key.
         steps: The length of an average-reward run.
-        horizon: The steps in each episode of an episodic run.
+        horizon: The steps in each episode of an episodic run. A staged model knows its own.
         episodes: The length of an episodic run.
         checkpoints: How many, or a sequence of steps or episodes. The end is always one.
         epsilon: Count the episodes whose policy loses more than this.
         record_phases: Keep a `PhaseRecord` of a phased, average-reward agent. Under a trace it has room for
             UCRL2's bound on phases; give a number to set the room.
     """
-    model, schedule = require_single(mdp).validated(), Schedule.of(steps, horizon, episodes, checkpoints)
+    model = require_one(mdp).validated()
+    horizon = horizon if episodes is None else changing.horizon_of([model], horizon)
+    schedule = Schedule.of(steps, horizon, episodes, checkpoints)
+    schedule.check_model(mdp)
     schedule.check(agent, epsilon)
-    if horizon is not None:
-        checked_horizon(model, horizon)
+    check_rewards(agent, model)
     room = _room_for_phases(record_phases, agent, model, schedule)
     if not precision.is_float64() and schedule.steps > checks.MAX_INT32:
         raise ValueError(
@@ -120,11 +123,12 @@ def simulate(
     return result._replace(record=jax.tree.map(lambda column: column[:phases], result.record))
 
 
-def _room_for_phases(request: Any, agent: Agent, mdp: MDP, schedule: Schedule) -> int:
+def _room_for_phases(request: Any, agent: Agent, mdp: Model, schedule: Schedule) -> int:
     if request is False:
         return 0
     if schedule.horizon is not None or not isinstance(agent, PhasedAgent):
         raise ValueError("record_phases needs a phased agent in the average-reward setting")
+    mdp = recordable(mdp)
     if request is True:
         return usual_room(mdp, schedule.steps)
     return checks.count("record_phases", request, high=checks.MAX_TABLE_ENTRIES // 16)
@@ -133,7 +137,7 @@ def _room_for_phases(request: Any, agent: Agent, mdp: MDP, schedule: Schedule) -
 @jax.jit(static_argnames=("schedule", "room", "methods"))
 def _simulate(
     agent: Agent,
-    mdp: MDP,
+    mdp: Model,
     reference: Reference | None,
     words: Array,
     epsilon: Any,
@@ -143,25 +147,25 @@ def _simulate(
     methods: Methods,
 ) -> RunResult:
     if reference is None:
-        mdp = sampling.in_float64(mdp)
+        mdp = sampler.in_float64(mdp)
         reference = Reference.of(mdp, schedule)
-    unit = sampling.in_unit_range(mdp)
-    setup = reference.setup(agent, mdp, sampling.build_world(unit), schedule, epsilon, methods)
+    setup = reference.setup(agent, mdp, sampler.build(mdp), schedule, epsilon, methods)
     if room:
-        setup = dataclasses.replace(setup, recorder=PhaseRecorder(unit, reference.optimum, room))
+        setup = dataclasses.replace(setup, recorder=PhaseRecorder.of(recordable(mdp), reference.optimum, room))
 
     stops = jnp.asarray(schedule.stops)
     run, _, readings = driver.play(setup, driver.start(setup, words, len(stops)), stops)
-    counts = driver.outcome_counts(setup, run).astype(jnp.int64)
+    counts, long_counts = driver.outcome_counts(setup, run)
     return RunResult(
         jnp.array(schedule.checkpoints),
         **{name: column for name, column in readings._asdict().items() if name in RunResult._fields},
         policy=compiling.as_one_kernel(lambda: driver.learned_policy(setup, run)),
-        visits=counts.sum((2, 3)),
-        counts=counts.sum(2),
+        visits=driver.visits_to_pairs(setup, run),
+        counts=counts,
+        long_counts=long_counts,
         planner_failures=run.failures,
-        converged=reference.converged & (run.failures == 0),
-        communicating=reference.communicating,
+        converged=reference.converged.all() & (run.failures == 0),
+        communicating=reference.communicating.all(),
         legal=~run.illegal,
         record=run.log,
     )

@@ -5,12 +5,13 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Bool, Int, UInt32
+from jaxtyping import Array, Bool, Float, Int, UInt32
 
 from jaxrl_tab import checks
 from jaxrl_tab.agents.messages import Observation, Transition
 from jaxrl_tab.primitives import arrays, compiling, random
-from jaxrl_tab.simulation import asking
+from jaxrl_tab.simulation import asking, noise
+from jaxrl_tab.simulation.noise import Noise
 from jaxrl_tab.simulation.run import MOVE_WORD, START_WORD, Run, Setup, legal_actions
 
 _CHUNK = 128  # Steps whose random words are drawn together.
@@ -25,6 +26,7 @@ class _Player(NamedTuple):
     agent_state: Any
     illegal: Bool[Array, ""]
     bad_episodes: Int[Array, ""]
+    noise: Noise | None
 
 
 class _Luck(NamedTuple):
@@ -33,11 +35,14 @@ class _Luck(NamedTuple):
     move: UInt32[Array, " *N"]
     start: UInt32[Array, " *N"] | None
     key: UInt32[Array, "*N 2"]
+    normal: Float[Array, " *N"] | None
 
 
 def start(setup: Setup, run: Run) -> Run:
     """A blank run, with the agent's first state."""
-    zero, reward = jnp.int32(0), setup.world.rewards[0, 0, 0, 0]
+    zero, reward = jnp.int32(0), jnp.zeros((), setup.methods.precision)
+    if setup.sampler.unit_std is not None:
+        run = run._replace(noise=Noise(jnp.zeros(()), by_pair=None, covered=None))
     with asking.in_its_precision(setup):
         state = asking.strongly_typed(setup.agent.init(setup.task))
     transition = Transition(setup.task, zero, zero, zero, reward, zero)
@@ -47,7 +52,7 @@ def start(setup: Setup, run: Run) -> Run:
 def advance(setup: Setup, run: Run, stop: Array) -> Run:
     """Play a chunk of steps, or many if the run's tables are large: XLA may copy those once in each call."""
     end = jnp.minimum(stop, run.time + _CHUNK * (1 + run.counts.size // _ENTRIES_COPIED_IN_A_CHUNK))
-    start = _Player(run.time, run.state, run.agent_state, run.illegal, run.bad_episodes), run.counts.ravel()
+    start = _Player(run.time, run.state, run.agent_state, run.illegal, run.bad_episodes, run.noise), run.counts.ravel()
     # All runs of a batch are at the same time, so on an accelerator they share each decision, and none needs masking.
     player, counts = lax.while_loop(
         lambda now: compiling.in_any_member(now[0].time < end), lambda now: _play_chunk(setup, run, now, end), start
@@ -77,6 +82,7 @@ def _play_chunk(setup: Setup, run: Run, start: tuple[_Player, Array], end: Array
             move=supply.words(turns, MOVE_WORD),
             start=supply.words(turns, START_WORD) if setup.task.horizon else None,
             key=random.Supply(run.secrets[1], began).secrets(turns),
+            normal=run.noise and noise.normals(supply, turns),
         )
     )
 
@@ -98,10 +104,10 @@ def _play_chunk(setup: Setup, run: Run, start: tuple[_Player, Array], end: Array
 
 def _step(setup: Setup, player: _Player, luck: _Luck) -> tuple[_Player, Array]:
     """One step, and its place in the flat counts."""
-    agent, task, world, step, state = setup.agent, setup.task, setup.world, jnp.int32(0), player.state
+    agent, task, sampler, step, state = setup.agent, setup.task, setup.sampler, jnp.int32(0), player.state
     if luck.start is not None:
         step = arrays.ints(lax.rem(player.time, jnp.int64(task.H)))
-        state = jnp.where(step == 0, world.start(luck.start), state)
+        state = jnp.where(step == 0, sampler.start(luck.start), state)
     bad: Any = False
     if judge := setup.judge:
         bad = compiling.when(step == 0, lambda _: judge.is_bad(learned_policy(setup, player.agent_state), task.H), bad)
@@ -112,11 +118,16 @@ def _step(setup: Setup, player: _Player, luck: _Luck) -> tuple[_Player, Array]:
     checks.shape(f"the action from {type(agent).__name__}.act", asked, ())
     action, illegal = legal_actions(compiling.materialized(asked), arrays.take(task.allowed, state))
     pair = compiling.materialized(state * task.n_actions + action)
-    following, outcome = world.moves.split(compiling.materialized(world.draw(pair, luck.move)))
-    transition = Transition(task, state, step, pair - state * task.n_actions, world.reward(pair, outcome), following)
+    next_state, place = compiling.materialized(sampler.step(step, pair, luck.move))
+    reward, all_noise = sampler.at(sampler.unit_rewards, step, place), player.noise
+    if all_noise and luck.normal is not None:
+        added = luck.normal * sampler.unit_std
+        reward, all_noise = reward + added, all_noise._replace(total=all_noise.total + added)
+    reward = reward.astype(setup.methods.precision)
+    transition = Transition(task, state, step, pair - state * task.n_actions, reward, next_state)
     agent_state = asking.checked_state(_updated(setup, player.agent_state, transition), player.agent_state, "update")
-    player = _Player(player.time + 1, following, agent_state, player.illegal | illegal, player.bad_episodes + bad)
-    return player, (step * task.allowed.size + pair) * world.moves.width + outcome
+    faults = player.illegal | illegal, player.bad_episodes + bad
+    return _Player(player.time + 1, next_state, agent_state, *faults, all_noise), step * sampler.n_places + place
 
 
 def _updated(setup: Setup, agent_state: Any, transition: Transition) -> Any:
