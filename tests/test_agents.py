@@ -13,7 +13,7 @@ from scipy import stats
 
 import jaxrl_tab as jt
 from jaxrl_tab import agents
-from jaxrl_tab.agents import Observation, Plan, Statistics, Task, Transition, psrl
+from jaxrl_tab.agents import Observation, Plan, Statistics, Task, Transition, posterior
 from jaxrl_tab.agents.observations import Observations, Outcomes
 from jaxrl_tab.confidence import radii
 from jaxrl_tab.planning import backups, extended
@@ -197,7 +197,7 @@ def test_posteriors_keep_their_spread_after_the_longest_runs(accuracy):
 
 def test_transitions_are_drawn_rightly_from_the_sparsest_priors():
     concentration = np.r_[0.02, 0.02, np.full(98, 0.01)]
-    rows = np.asarray(jax.jit(psrl._dirichlet)(jax.random.key(0), jnp.tile(concentration[:, None], 5000)), float)
+    rows = np.asarray(jax.jit(posterior.dirichlet)(jax.random.key(0), jnp.tile(concentration[:, None], 5000)), float)
     assert_allclose(rows.sum(0), 1, atol=1e-5)
     assert stats.kstest(rows[:30].sum(0), stats.beta(0.32, 0.7).cdf).pvalue > 1e-3
 
@@ -392,3 +392,30 @@ def test_numeric_parameters_are_leaves_and_are_validated():
             for bad in -1, np.nan, "x":
                 with pytest.raises(ValueError, match=field.name):
                     kind(**{field.name: bad})
+
+
+@pytest.mark.parametrize("n_states", [12, 200])
+def test_a_broken_stick_samples_the_dirichlet_posterior(n_states):
+    counts, successors = np.array([[0, 0, 0], [3, 1, 2]]), np.array([[0, 0, 0], [5, 7, 5]])
+    tables = (
+        jnp.broadcast_to(table, (n_states, *table.shape))
+        for table in (counts[:, None], 0.0 * counts[:, None], successors)
+    )
+    told = Task(jnp.ones((n_states, 2), bool), jnp.array([0.0, 1.0]), jnp.int32(9), None)
+    statistics = Statistics(told, jnp.int32(9), Observations(Outcomes(*tables)))
+    values = np.stack([*np.eye(n_states)[[0, 5, 7, -1]], np.ones(n_states), np.arange(n_states) / n_states])
+
+    def sample(key):
+        return jax.lax.map(posterior.transitions(key, statistics, None).expectation, values)
+
+    ours = np.moveaxis(jax.jit(lambda keys: jax.lax.map(sample, keys))(keys(12_000 // n_states)), 1, -1).reshape(
+        -1, 2, 6
+    )
+    rng = np.random.default_rng(0)
+    for action in 0, 1:
+        concentration = 1 / n_states + np.bincount(successors[action], counts[action], n_states)
+        theirs = rng.dirichlet(concentration, 12_000) @ values.T
+        assert_allclose(ours[:, action, 4], 1, atol=1e-6)
+        for column in 0, 1, 2, 3, 5:  # Masses below float32's rounding count as 0.
+            samples = (np.maximum(np.float32(sample[:, column]), 1e-6) for sample in (ours[:, action], theirs))
+            assert stats.ks_2samp(*samples).pvalue > 1e-4

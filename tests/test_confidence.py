@@ -130,3 +130,30 @@ def test_ties_go_to_the_least_visited_and_then_the_lowest_index():
     assert jt.extended_value_iteration(p, r, 0, 0.2).policy == 0
     assert jt.extended_value_iteration(p, r, 0, 0.2, visits=np.array([[5, 3, 3, 0]])).policy == 1
     assert jt.extended_value_iteration(p, r, 0, 0.2, max_reward=np.inf).policy == 2
+
+
+@pytest.mark.parametrize("scale", [0.0, 0.01, 0.1, 1.0])
+def test_sparse_intervals_give_the_maxima_of_dense_ones(scale, float64):
+    rng, n_states = np.random.default_rng(0), 17
+    successors = rng.integers(n_states, size=(n_states, 3, 4))  # Some repeat.
+    mass = rng.dirichlet(np.ones(4), (n_states, 3)) * (rng.random(successors.shape) < 0.7)
+    mass /= np.maximum(mass.sum(-1, keepdims=True), 1e-9)
+    p_hat = (mass[..., None] * np.eye(n_states)[successors]).sum(-2)
+    radius, slack = scale * rng.random((n_states, 3)), rng.choice([-1, 0.001, 0.1, 10], (n_states, 3))
+
+    def ends(p):
+        return jnp.maximum(p - radius * p**0.5, 0), jnp.where(p_hat.any(-1), jnp.minimum(p + radius * (1 + p), 1), 1)
+
+    lower, upper = (np.moveaxis(np.array(end), 0, -1) for end in ends(np.moveaxis(p_hat, -1, 0)))
+    sparse = jt.confidence.Intervals.around(jt.confidence.Rows.of(mass, successors), ends)
+    dense = jt.confidence.adaptive_box(lower, upper, p_hat > 0, slack)
+    maxima = jax.jit(lambda values: (sparse.box()(values), sparse.adaptive_box(slack)(values), dense(values)))
+    for values in rng.normal(size=n_states), rng.integers(3, size=n_states) * 1.0, np.ones(n_states):
+        whole, adaptive, expected = maxima(values)
+        by_rows = [
+            [plain_agents.box_row(*ends, values) @ values for ends in zip(*rows, strict=True)]
+            for rows in zip(lower, upper, strict=True)
+        ]
+        assert_allclose(whole, by_rows, atol=1e-12)
+        assert_allclose(adaptive, expected, atol=1e-12)
+        assert_allclose(adaptive[slack < 0], whole[slack < 0], atol=1e-12)

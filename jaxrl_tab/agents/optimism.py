@@ -7,14 +7,29 @@ from jaxtyping import Array, Float
 
 from jaxrl_tab.agents.messages import Plan
 from jaxrl_tab.agents.statistics import Statistics
-from jaxrl_tab.confidence import ConfidenceSet
+from jaxrl_tab.confidence import ConfidenceSet, Intervals, Rows
+from jaxrl_tab.confidence.intervals import Ends
 from jaxrl_tab.planning import extended
 from jaxrl_tab.primitives import arrays
+
+_STATES_FOR_EACH_SPARSE_OUTCOME = 4  # With fewer, a dense box is as fast, and compiles faster.
 
 
 def optimistic_rewards(statistics: Statistics, radius: Float[Array, "S A"]) -> Float[Array, "S A"]:
     """The largest plausible mean rewards, at most 1. That of an untried pair is 1, however small its radius."""
     return jnp.where(statistics.visits > 0, jnp.minimum(statistics.r_hat + radius, 1), 1)
+
+
+def transition_intervals(statistics: Statistics, ends: Ends) -> Intervals:
+    """An interval around each estimated transition probability. An untried pair may lead anywhere."""
+
+    def widened(p_hat: Array) -> tuple[Array, Array]:
+        lower, upper = ends(p_hat)
+        return jnp.maximum(lower, 0), jnp.where(statistics.visits > 0, jnp.minimum(upper, 1), 1)
+
+    rows = statistics.rows
+    is_sparse = rows.long is None and statistics.task.n_states > _STATES_FOR_EACH_SPARSE_OUTCOME * len(rows.mass)
+    return Intervals.around(rows if is_sparse else Rows.of(statistics.p_hat), widened)
 
 
 def with_noise(q_values: Array, noise: Array, visits: Array, scale: Any, steps_left: Any) -> Array:
@@ -33,7 +48,7 @@ def optimistic_plan(
     plausible: ConfidenceSet,
     *,
     tolerance: Any = None,
-    max_iterations: int = extended.MAX_ITERATIONS,
+    max_iterations: Any = extended.MAX_ITERATIONS,
     span_bound: Any = None,
 ) -> Plan:
     """Solve the optimistic model, and follow its policy until some pair's visits have doubled.

@@ -7,14 +7,13 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from jaxrl_tab.agents import episodic
+from jaxrl_tab.agents import episodic, posterior
 from jaxrl_tab.agents.base import PhasedAgent, parameter
 from jaxrl_tab.agents.messages import Plan
 from jaxrl_tab.agents.optimism import optimistic_plan, with_noise
 from jaxrl_tab.agents.statistics import Statistics
 from jaxrl_tab.confidence import Rows
 from jaxrl_tab.planning import backups
-from jaxrl_tab.primitives import arrays, random
 
 
 class PSRL(PhasedAgent):
@@ -25,12 +24,11 @@ class PSRL(PhasedAgent):
 
     def plan(self, state: Any, statistics: Statistics, key: Array) -> tuple[Any, Plan]:
         row_key, reward_key = jax.random.split(key)
-        rows = _sample_transitions(row_key, statistics, self.prior)
+        rows = posterior.transitions(row_key, statistics, self.prior)
         if statistics.task.reward_std is None:
-            paid = statistics.reward_sums
-            rewards = _dirichlet(reward_key, 1 + jnp.stack([paid, jnp.maximum(statistics.visits - paid, 0)]))[0]
+            rewards = posterior.beta_rewards(reward_key, statistics)
         else:
-            rewards = jnp.add(*_normal_rewards(reward_key, statistics))
+            rewards = jnp.add(*posterior.normal_rewards(reward_key, statistics))
         # A set that holds one model makes extended value iteration the plain one.
         return state, optimistic_plan(statistics, rewards, rows.expectation, tolerance=1 / statistics.time)
 
@@ -64,7 +62,11 @@ class EpisodicPSRL(PhasedAgent):
 
         def sample(seen: Statistics, step: Any) -> tuple[Array, Rows, Array, Array]:
             row_key, reward_key = jax.random.split(jax.random.fold_in(key, step))
-            return seen.visits, _sample_transitions(row_key, seen, self.prior), *_normal_rewards(reward_key, seen)
+            return (
+                seen.visits,
+                posterior.transitions(row_key, seen, self.prior),
+                *posterior.normal_rewards(reward_key, seen),
+            )
 
         sample_at = episodic.at_each_step(sample, statistics, episodic.is_per_step(self.counts, task))
 
@@ -75,28 +77,3 @@ class EpisodicPSRL(PhasedAgent):
 
         q_values = backups.backward_induction(sampled, task.n_states, task.H, jnp.arange(task.H, dtype=jnp.int32))
         return state, Plan(backups.greedy(q_values), duration=1)
-
-
-def _normal_rewards(key: Array, statistics: Statistics) -> tuple[Array, Array]:
-    """The posterior means of the rewards under a standard normal prior, and a sample's distances from them.
-
-    Rewards are taken to have the variance of the Gaussian noise, but at least the 1/4 that a pair's outcomes alone
-    may cause. Without such noise they are taken to have variance 1, as in the authors' code.
-    """
-    std = statistics.task.reward_std
-    variance = 1.0 if std is None else jnp.maximum(std**2, 1 / 4)
-    weight = arrays.floats(statistics.visits) + variance
-    return statistics.reward_sums / weight, jax.random.normal(key, weight.shape) * jnp.sqrt(variance / weight)
-
-
-def _sample_transitions(key: Array, statistics: Statistics, prior: Any) -> Rows:
-    counts = Rows.of(statistics.transition_counts)
-    prior = 1 / statistics.task.n_states if prior is None else prior
-    return dataclasses.replace(counts, mass=_dirichlet(key, prior + counts.mass))
-
-
-def _dirichlet(key: Array, concentration: Array) -> Array:
-    """Draws down the first axis."""
-    logs = random.log_gamma(key, concentration)
-    weights = jnp.exp(logs - arrays.fold(jnp.maximum, logs))
-    return weights / arrays.fold(jnp.add, weights)

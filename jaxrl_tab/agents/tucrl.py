@@ -10,7 +10,7 @@ from jaxrl_tab.agents.base import PhasedAgent, parameter
 from jaxrl_tab.agents.messages import Plan
 from jaxrl_tab.agents.optimism import optimistic_plan
 from jaxrl_tab.agents.statistics import Statistics
-from jaxrl_tab.agents.ucrl2b import bernstein_bounds
+from jaxrl_tab.agents.ucrl2b import bernstein_ends, bernstein_rewards
 from jaxrl_tab.confidence import box
 from jaxrl_tab.primitives import arrays
 
@@ -34,7 +34,10 @@ class TUCRL(PhasedAgent):
 
     def plan(self, state: Any, statistics: Statistics, key: Array) -> tuple[Any, Plan]:
         task, visits = statistics.task, statistics.visits
-        rewards, lower, upper = bernstein_bounds(statistics, self.delta, self.scale)
+        rewards = bernstein_rewards(statistics, self.delta, self.scale)
+        ends = bernstein_ends(statistics, self.delta, self.scale)(jnp.moveaxis(statistics.p_hat, -1, 0))
+        lower, upper = (jnp.moveaxis(end, 0, -1).clip(0, 1) for end in ends)
+        upper = jnp.where(visits[..., None] > 0, upper, 1)
         seen = (visits > 0).any(1) | (statistics.transition_counts > 0).any((0, 1))
         threshold = jnp.sqrt(arrays.floats(statistics.time) / task.allowed.size)
         # An untried pair may lead anywhere, however early it is.

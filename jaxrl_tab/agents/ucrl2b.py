@@ -1,23 +1,15 @@
 """UCRL2B (Fruit, Pirotta and Lazaric 2020)."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
-import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from jaxrl_tab.agents.base import PhasedAgent, parameter
 from jaxrl_tab.agents.messages import Plan
-from jaxrl_tab.agents.optimism import optimistic_plan, optimistic_rewards
+from jaxrl_tab.agents.optimism import optimistic_plan, optimistic_rewards, transition_intervals
 from jaxrl_tab.agents.statistics import Statistics
-from jaxrl_tab.confidence import ConfidenceSet, box, radii
-
-
-class Bounds(NamedTuple):
-    """The largest plausible rewards, and the ends of each transition probability's interval."""
-
-    rewards: Float[Array, "S A"]
-    lower: Float[Array, "S A S"]
-    upper: Float[Array, "S A S"]
+from jaxrl_tab.confidence import ConfidenceSet, radii
+from jaxrl_tab.confidence.intervals import Ends
 
 
 class UCRL2B(PhasedAgent):
@@ -31,17 +23,24 @@ class UCRL2B(PhasedAgent):
 
     def confidence_sets(self, statistics: Statistics) -> tuple[Array, ConfidenceSet]:
         """The optimistic rewards, and the box of transitions."""
-        rewards, lower, upper = bernstein_bounds(statistics, self.delta, self.scale)
-        return rewards, box(lower, upper)
+        intervals = transition_intervals(statistics, bernstein_ends(statistics, self.delta, self.scale))
+        return bernstein_rewards(statistics, self.delta, self.scale), intervals.box()
 
     def plan(self, state: Any, statistics: Statistics, key: Array) -> tuple[Any, Plan]:
         return state, optimistic_plan(statistics, *self.confidence_sets(statistics))
 
 
-def bernstein_bounds(statistics: Statistics, delta: Any, scale: Any) -> Bounds:
-    """The ends of UCRL2B's intervals. An untried pair may pay 1 and lead anywhere."""
-    n, p_hat, shape = statistics.n, statistics.p_hat, statistics.task.sizes
-    r_radius = scale * radii.bernstein(statistics.reward_variance, n, *shape, delta)
-    p_radius = scale * radii.bernstein(p_hat * (1 - p_hat), n[..., None], *shape, delta)
-    upper = jnp.where(statistics.visits[..., None] > 0, jnp.minimum(p_hat + p_radius, 1), 1)
-    return Bounds(optimistic_rewards(statistics, r_radius), jnp.maximum(p_hat - p_radius, 0), upper)
+def bernstein_rewards(statistics: Statistics, delta: Any, scale: Any) -> Float[Array, "S A"]:
+    """The largest plausible mean rewards."""
+    radius = radii.bernstein(statistics.reward_variance, statistics.n, *statistics.task.sizes, delta)
+    return optimistic_rewards(statistics, scale * radius)
+
+
+def bernstein_ends(statistics: Statistics, delta: Any, scale: Any) -> Ends:
+    """The ends of the interval around an estimated transition probability."""
+
+    def ends(p_hat: Array) -> tuple[Array, Array]:
+        radius = scale * radii.bernstein(p_hat * (1 - p_hat), statistics.n, *statistics.task.sizes, delta)
+        return p_hat - radius, p_hat + radius
+
+    return ends

@@ -3,14 +3,15 @@
 from typing import Any
 
 import jax.numpy as jnp
-from jax import lax
 from jaxtyping import Array
 
 from jaxrl_tab.agents.base import PhasedAgent, parameter
 from jaxrl_tab.agents.messages import Plan
-from jaxrl_tab.agents.optimism import optimistic_plan, optimistic_rewards
+from jaxrl_tab.agents.optimism import optimistic_plan, optimistic_rewards, transition_intervals
 from jaxrl_tab.agents.statistics import Statistics
-from jaxrl_tab.confidence import adaptive_box, box, radii
+from jaxrl_tab.confidence import radii
+from jaxrl_tab.planning import extended
+from jaxrl_tab.primitives import arrays, compiling
 
 
 class UCRL3(PhasedAgent):
@@ -23,16 +24,21 @@ class UCRL3(PhasedAgent):
     """Multiplies every radius."""
 
     def plan(self, state: Any, statistics: Statistics, key: Array) -> tuple[Any, Plan]:
-        n, p_hat, shape = statistics.n, statistics.p_hat, statistics.task.sizes
-        r_radius = self.scale * radii.ucrl3_reward(statistics.reward_variance, n, *shape, self.delta)
+        n, sizes = statistics.n, statistics.task.sizes
+        r_radius = self.scale * radii.ucrl3_reward(statistics.reward_variance, n, *sizes, self.delta)
         rewards = optimistic_rewards(statistics, r_radius)
-        ends = radii.ucrl3_interval(p_hat, n[..., None], *shape, self.delta)
-        lower, upper = (jnp.clip(p_hat + self.scale * (end - p_hat), 0, 1) for end in ends)
-        slack = 10 * (p_hat > 0).sum(-1) / n.max() ** (2 / 3)
-        upper = jnp.where(statistics.visits[..., None] > 0, upper, 1)
-        plausible = adaptive_box(lower, upper, p_hat > 0, slack)
-        plan = optimistic_plan(statistics, rewards, plausible, max_iterations=200 + 50 * shape[0])
-        # The support can flip between sweeps for ever. The whole box cannot, and is no less optimistic.
-        return state, lax.cond(
-            plan.converged, lambda: plan, lambda: optimistic_plan(statistics, rewards, box(lower, upper))
-        )
+
+        def ends(p_hat: Array) -> tuple[Array, Array]:
+            lower, upper = radii.ucrl3_interval(p_hat, n, *sizes, self.delta)
+            return p_hat + self.scale * (lower - p_hat), p_hat + self.scale * (upper - p_hat)
+
+        intervals = transition_intervals(statistics, ends)
+        slack = 10 * arrays.total(intervals.is_seen, 0).reshape(sizes) / n.max() ** (2 / 3)
+
+        def attempt(is_first: Array) -> Plan:
+            # The support can flip between sweeps for ever. The whole box cannot, and is no less optimistic.
+            plausible = intervals.adaptive_box(jnp.where(is_first, slack, -1))
+            sweeps = jnp.where(is_first, 200 + 50 * sizes[0], extended.MAX_ITERATIONS)
+            return optimistic_plan(statistics, rewards, plausible, max_iterations=sweeps)
+
+        return state, compiling.with_second_try(attempt, lambda plan: plan.converged)

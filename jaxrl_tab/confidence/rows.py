@@ -63,7 +63,22 @@ class Rows:
 
     def expectation(self, values: Array) -> Array:
         """Each row's mass times the values, in the original shape."""
-        return self.for_each(lambda rows, _: arrays.fold(jnp.add, rows.mass * rows.worth(values)))
+
+        def of_rows(rows: Rows, _: Array) -> Array:
+            if rows.successors is None:
+                return arrays.sum_of_terms(jnp.multiply, rows.mass, values[:, None])
+            return arrays.sum_of_terms(
+                lambda mass, states: mass * arrays.take(values, states), rows.mass, rows.successors
+            )
+
+        return self.for_each(of_rows)
+
+    def as_dense(self, n_states: int) -> "Rows":
+        """Sparse rows, none of them long, with one mass for each state."""
+        assert self.successors is not None and self.long is None
+        n_rows = self.mass.shape[1]
+        places = self.successors * n_rows + jnp.arange(n_rows, dtype=jnp.int32)
+        return Rows(arrays.tally(jnp.zeros(n_states * n_rows), places, self.mass).reshape(-1, n_rows), None, self.shape)
 
     def variance(self, values: Array) -> Array:
         """The variance of the values under each row, in the original shape."""

@@ -74,7 +74,7 @@ def adaptive_box(
     def maximum(values: Array) -> Array:
         least = values.min()
         gains = values - least
-        rank = arrays.argsort(arrays.argsort(-gains))[:, None]
+        rank = arrays.ranks(-gains)[:, None]
 
         def on(support: Array) -> Array:
             low, extra = (dataclasses.replace(rows, mass=rows.mass * support) for rows in (floor, room))
@@ -86,7 +86,7 @@ def adaptive_box(
             middle = (low + high) // 2
             support = seen | (rank < middle)
             grow = on(~support) > jnp.minimum(slack.ravel() * gains.max(), on(support))
-            return jnp.where(grow, middle + 1, low), jnp.where(grow, high, middle)
+            return jnp.where(grow, jnp.minimum(middle + 1, high), low), jnp.where(grow, high, middle)
 
         ones = jnp.ones(slack.size, jnp.int32)
         size, _ = lax.fori_loop(0, math.ceil(math.log2(n_states)), halve, (ones, n_states * ones))

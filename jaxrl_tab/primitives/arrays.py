@@ -15,6 +15,7 @@ from jaxrl_tab.primitives import compiling
 _UNROLLED_AXIS = 16
 _COUNTING_SORT = 256
 _TALLIES_WORTH_UNROLLING = 128  # Below this, the time to compile matters more.
+_ADDED_AT_ONCE = 8
 _SUMMED_AT_ONCE = 1024
 _REWRITTEN_ENTRIES = 256
 _REDUCERS: dict[Any, Any] = {jnp.add: jnp.sum, jnp.maximum: jnp.max, jnp.minimum: jnp.min}
@@ -104,6 +105,24 @@ def fold(combine: Callable[[Array, Array], Array], array: Array, axis: int = 0) 
     return functools.reduce(combine, parts)
 
 
+def sum_of_terms(term: Callable[..., Array], *tables: Array) -> Array:
+    """`term(*tables).sum(0)`. A CPU adds a few rows at a time to one running sum, and never stores the terms."""
+    count = len(tables[0])
+    if not compiling.on_cpu() or count <= _UNROLLED_AXIS:
+        return fold(jnp.add, term(*tables))
+    first = (count - 1) % _ADDED_AT_ONCE + 1
+
+    def add_some(turn: Array, so_far: Array) -> Array:
+        start = first + turn * _ADDED_AT_ONCE
+        rows = (
+            lax.dynamic_slice_in_dim(table, start, _ADDED_AT_ONCE, allow_negative_indices=False) for table in tables
+        )
+        return so_far + fold(jnp.add, term(*rows))
+
+    start = fold(jnp.add, term(*(table[:first] for table in tables)))
+    return lax.fori_loop(0, (count - first) // _ADDED_AT_ONCE, add_some, start)
+
+
 def sum_all(array: Array) -> Array:
     """The sum of a float array of any size, in a form that can be part of one kernel."""
     flat = array.ravel()
@@ -161,9 +180,16 @@ def argsort(values: Array) -> Array:
     size = len(values)
     if size > _COUNTING_SORT:
         return ints(jnp.argsort(values))
-    index = jnp.arange(size, dtype=jnp.int32)
-    rank = total(precedes(values[:, None], index[:, None], values, index), 0)
-    return lax.fori_loop(0, size, lambda i, order: put(order, (take(rank, i),), i), index)
+    rank = ranks(values)
+    return lax.fori_loop(0, size, lambda i, order: put(order, (take(rank, i),), i), rank)
+
+
+def ranks(values: Array) -> Array:
+    """Each entry's place in the stable ascending order of a vector."""
+    index = jnp.arange(len(values), dtype=jnp.int32)
+    if len(values) > _COUNTING_SORT:
+        return index.at[argsort(values)].set(index)
+    return total(precedes(values[:, None], index[:, None], values, index), 0)
 
 
 def precedes(value: Array, index: Any, other_value: Array, other_index: Any) -> Array:

@@ -145,6 +145,19 @@ def when(condition: Array, change: Callable[[T], T], value: T) -> T:
     return lax.cond(in_any_member(condition), lambda old: select(condition, change(old), old), lambda old: old, value)
 
 
+def with_second_try(attempt: Callable[[Array], T], has_succeeded: Callable[[T], Any]) -> T:
+    """`attempt(True)`, or `attempt(False)` if that fails. Both share one trace and one piece of compiled code."""
+    attempt = jax.jit(attempt)
+    shapes = jax.eval_shape(attempt, jnp.bool(True))
+    blank = jax.tree.map(lambda shape: jnp.zeros(shape.shape, shape.dtype), shapes)
+
+    def is_due(carry: tuple[Array, T]) -> Array:
+        tries, result = carry
+        return (tries == 0) | ((tries == 1) & ~has_succeeded(result))
+
+    return lax.while_loop(is_due, lambda carry: (carry[0] + 1, attempt(carry[0] == 0)), (jnp.int32(0), blank))[1]
+
+
 def select(condition: Array, yes: T, no: T) -> T:
     """`jnp.where` over two pytrees."""
     return jax.tree.map(lambda a, b: jnp.where(condition, a, b), yes, no)

@@ -81,6 +81,16 @@ def two_uniforms(key: Array) -> tuple[Array, Array]:
     return (first >> 8) * 2.0**-24, (second >> 8) * 2.0**-24
 
 
+def uniforms_and_indices(key: Array, stream: Array, count: int, size: int) -> tuple[Array, Array]:
+    """So many numbers in (0, 1), and as many whole numbers below `size`, each with its share of 2^32 words."""
+    first, second = threefry(jax.random.key_data(key), 3 + stream, _counters((count,)))
+    # The high word of a 64-bit product, from 16-bit halves. Its remainder is cheaper, but does not vectorise.
+    high, low, size_high, size_low = second >> 16, second & 0xFFFF, size >> 16, size & 0xFFFF
+    middle = high * size_low + (low * size_low >> 16)
+    indices = high * size_high + (middle >> 16) + (((middle & 0xFFFF) + low * size_high) >> 16)
+    return ((first >> 8).astype(jnp.int32) + 0.5) * 2.0**-24, indices.astype(jnp.int32)
+
+
 def normals(words: Array) -> Array:
     """Standard normal numbers in float32, one from each word. Their law is exactly symmetric."""
     odd = (lax.bitcast_convert_type(words, jnp.int32) >> 7) | 1
