@@ -16,6 +16,7 @@ import jaxrl_tab as jt
 from jaxrl_tab import agents
 from jaxrl_tab.agents import Plan
 from jaxrl_tab.mdp import long_rows
+from jaxrl_tab.simulation import methods
 from tests.helpers import assert_same_mean, keys
 from tests.plain import agents as plain
 from tests.plain import changing
@@ -194,12 +195,25 @@ def test_changing_models_in_a_study(tmp_path):
     assert (data["regret"][..., -1].std("seed") > 0.5 * (3e8) ** 0.5 * 0.85).all()
 
 
-def test_rmax_e_leaps_with_counts_for_each_step(float64):
-    result = runs(agents.RMaxE(m=10**6), jt.staged(models()), 4, episodes=10**10, checkpoints=[10**9])
-    reached = result.counts.sum((-1, -2)) > 0
-    assert (result.counts.sum(-1).min(-1)[reached] == 10**6).all()
-    assert_array_equal(result.reports["known"][:, -1], reached)
-    assert (result.pseudo_regret[:, 0] == result.pseudo_regret[:, 1]).all()
+# The last state is so rare that many episodes pass between two visits to it.
+RARE_STAGES = jt.staged(
+    [
+        jt.MDP.from_arrays(p * [1, 1, 0] + [0.01, 0.01, 2e-4], r, normalize=True)
+        for p, r in zip(MOVES, MEANS, strict=True)
+    ]
+)
+
+
+def test_leaps_over_staged_episodes_with_counts_for_each_step_change_no_law(monkeypatch):
+    results = []
+    for leaps_in_a_run in 1, math.inf:
+        monkeypatch.setattr(methods, "_LEAPS_OF_EPISODES_IN_A_RUN", leaps_in_a_run)
+        results.append(runs(agents.RMaxE(m=300), RARE_STAGES, 100, episodes=40_000, checkpoints=[10_000]))
+    for field in "counts", "pseudo_regret", "phases":
+        assert_same_mean(*(getattr(result, field) for result in results))
+    visits = results[0].counts.sum(-1)
+    assert_array_equal(results[0].reports["known"][:, -1], visits.min(-1) >= 300)
+    assert np.ptp(visits[visits.min(-1) < 300], axis=-1).max() == 1  # An unknown state's actions take turns.
 
 
 @pytest.mark.parametrize(
