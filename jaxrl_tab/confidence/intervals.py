@@ -58,8 +58,8 @@ class Intervals(NamedTuple):
     def adaptive_box(self, slack: Float[Array, "S A"]) -> ConfidenceSet:
         """As `sets.adaptive_box`. A negative slack gives the whole box."""
         if self.ceiling is None:
-            tables = self.lower.mass, self.lower.mass + self.room, self.is_seen
-            return sets.adaptive_box(*map(self._dense, tables), slack)
+            lower, upper, is_seen = map(self._dense, (self.lower.mass, self.lower.mass + self.room, self.is_seen))
+            return sets.adaptive_box(lower, upper, is_seen, slack)
 
         def maximum(values: Array) -> Array:
             gains = values - values.min()
@@ -86,6 +86,7 @@ class _Ranked(NamedTuple):
     """Sparse intervals, with the states in order of their gains, which are values with a least of 0."""
 
     intervals: Intervals
+    ceiling: Float[Array, " N"]
     sorted_gains: Float[Array, " S+1"]
     """Best first, and then a 0."""
     sums: Float[Array, " S+1"]
@@ -100,7 +101,8 @@ class _Ranked(NamedTuple):
 
     @classmethod
     def of(cls, intervals: Intervals, gains: Array) -> "_Ranked":
-        lower, room, is_seen, _ = intervals
+        lower, room, is_seen, ceiling = intervals
+        assert ceiling is not None
         ranks = arrays.ranks(-gains)
         sorted_gains = arrays.tally(jnp.zeros(len(gains) + 1), ranks, gains)
         sums = arrays.running_sum(sorted_gains) - sorted_gains
@@ -109,7 +111,7 @@ class _Ranked(NamedTuple):
         unseen_before = own_ranks - arrays.fold(jnp.add, arrays.ints(is_earlier))
         spare = 1 - arrays.fold(jnp.add, lower.mass) - arrays.fold(jnp.add, jnp.where(is_earlier, room[:, None], 0))
         has_seen_the_best = arrays.fold(jnp.minimum, own_ranks) == 0
-        return cls(intervals, sorted_gains, sums, lower.worth(gains), unseen_before, spare, has_seen_the_best)
+        return cls(intervals, ceiling, sorted_gains, sums, lower.worth(gains), unseen_before, spare, has_seen_the_best)
 
     @property
     def n_unseen(self) -> Int[Array, " N"]:
@@ -117,7 +119,7 @@ class _Ranked(NamedTuple):
 
     def maximum_with(self, size: Int[Array, " N"]) -> Float[Array, " N"]:
         """The maximum over the successors seen and the best `size` other states, with a total mass of at most 1."""
-        lower, room, _, ceiling = self.intervals
+        lower, room, ceiling = self.intervals.lower, self.intervals.room, self.ceiling
         mass = lower.mass + jnp.clip(self.spare - ceiling * jnp.minimum(self.unseen_before, size), 0, room)
         filled = jnp.minimum(self._states_filled_by(jnp.maximum(1 - arrays.fold(jnp.add, mass), 0)), size)
         return arrays.fold(jnp.add, mass * self.gains) + ceiling * self._best_unseen(filled)
@@ -125,11 +127,10 @@ class _Ranked(NamedTuple):
     def maximum_without(self, size: Int[Array, " N"]) -> Float[Array, " N"]:
         """The maximum over all the other states."""
         end = jnp.minimum(size + self._states_filled_by(1.0), self.n_unseen)
-        return self.intervals.ceiling * (self._best_unseen(end) - self._best_unseen(arrays.floats(size)))
+        return self.ceiling * (self._best_unseen(end) - self._best_unseen(arrays.floats(size)))
 
     def _states_filled_by(self, mass: Any) -> Float[Array, " N"]:
-        assert self.intervals.ceiling is not None
-        return mass / jnp.maximum(self.intervals.ceiling, jnp.finfo(self.sums.dtype).tiny)
+        return mass / jnp.maximum(self.ceiling, jnp.finfo(self.sums.dtype).tiny)
 
     def _best_unseen(self, count: Float[Array, " N"]) -> Float[Array, " N"]:
         """The sum of the gains of the best `count` states not seen, the last of which may count in part."""

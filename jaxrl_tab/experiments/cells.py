@@ -16,7 +16,7 @@ from jaxrl_tab.agents.fingerprint import fingerprint, report_shapes, traced_as
 from jaxrl_tab.experiments import revisions, variables
 from jaxrl_tab.experiments.provenance import Provenance
 from jaxrl_tab.experiments.specs import key_data
-from jaxrl_tab.mdp import MDP, ChangingModel, Model, Switching, is_family, require_one, unstack
+from jaxrl_tab.mdp import MDP, ChangingModel, Model, Staged, Switching, is_family, require_one, unstack
 from jaxrl_tab.primitives import compiling
 from jaxrl_tab.simulation import asking, driver, sampler
 from jaxrl_tab.simulation.accounting import Reference, first_task
@@ -112,7 +112,7 @@ class Environment:
         return bool(self.reference.communicating.all())
 
     @property
-    def final_model(self) -> Model:
+    def final_model(self) -> MDP | Staged:
         """The model that holds at the end of a run."""
         if not isinstance(self.mdp, Switching):
             return self.mdp

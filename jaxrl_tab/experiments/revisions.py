@@ -15,7 +15,7 @@ import numpy as np
 
 from jaxrl_tab.agents import CATALOGUE
 
-REVISION = 2
+REVISION = 3
 FIRST_REVISION = 1
 """In which the members of a family shared each seed's random numbers."""
 

@@ -54,21 +54,15 @@ class Reference(NamedTuple):
 
     @classmethod
     def _solve(cls, mdp: Any, schedule: Schedule, xp: Any) -> "Reference":
-        horizon = schedule.horizon
-        if horizon is None:
-            # Regret multiplies the gain's error by the steps, so a long run needs every digit of it.
-            is_exact = schedule.steps > _STEPS_FOR_EXACT_GAIN and mdp.n_states <= linear.DIRECT_STATES
-            solution = solvers.solve_average_unshifted(mdp, method="policy_iteration" if is_exact else "auto")
-        else:
-            solution = evaluation.solve(mdp, horizon=horizon)
-        solution = type(solution)(*map(xp.asarray, solution))
+        horizon, solution = schedule.horizon, _solution(mdp, schedule)
         optimum = (mdp.initial * evaluation.worth(solution)).sum()
         if horizon is None:
             gaps = xp.where(mdp.allowed, optimum - mdp.mean_rewards, 0)
             average_gaps, bias_span = AverageGaps.of(mdp, solution, xp), xp.ptp(solution.values)
         else:
             gaps, average_gaps, bias_span = below_best(tables_of(mdp), solution, xp), None, None
-        communicating = xp.asarray(not isinstance(mdp, Staged) and hardness.is_communicating(mdp))
+        communicates = hardness.is_communicating if xp is jnp else hardness.communicates_on_host
+        communicating = xp.asarray(not isinstance(mdp, Staged) and communicates(mdp))
         return cls(optimum, gaps, average_gaps, solution.policy, solution.converged, communicating, bias_span)
 
     @classmethod
@@ -107,6 +101,16 @@ class Reference(NamedTuple):
             return task
         bias_span = None if self.bias_span is None else self.bias_span.max()
         return dataclasses.replace(task, optimal_policy=self.policy, bias_span=bias_span)
+
+
+def _solution(mdp: Any, schedule: Schedule) -> Any:
+    # Regret multiplies the gain's error by the steps, so a long run needs every digit of it.
+    is_exact = schedule.steps > _STEPS_FOR_EXACT_GAIN and mdp.n_states <= linear.DIRECT_STATES
+    if not checks.is_traced(mdp):
+        return evaluation.solve_on_host(mdp, schedule.horizon, exact=is_exact)
+    if schedule.horizon is None:
+        return solvers.solve_average_unshifted(mdp, method="policy_iteration" if is_exact else "auto")
+    return evaluation.solve(mdp, horizon=schedule.horizon)
 
 
 def _stacked(references: list[Reference]) -> Reference:

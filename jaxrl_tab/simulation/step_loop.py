@@ -120,8 +120,8 @@ def _step(setup: Setup, player: _Player, luck: _Luck) -> tuple[_Player, Array]:
     pair = compiling.materialized(state * task.n_actions + action)
     next_state, place = compiling.materialized(sampler.step(step, pair, luck.move))
     reward, all_noise = sampler.at(sampler.unit_rewards, step, place), player.noise
-    if all_noise and luck.normal is not None:
-        added = luck.normal * sampler.unit_std
+    if all_noise and sampler.unit_std is not None:
+        added = sampler.unit_std * arrays.floats(luck.normal)
         reward, all_noise = reward + added, all_noise._replace(total=all_noise.total + added)
     reward = reward.astype(setup.methods.precision)
     transition = Transition(task, state, step, pair - state * task.n_actions, reward, next_state)
