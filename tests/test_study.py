@@ -227,3 +227,22 @@ def test_any_string_builds_or_gets_a_value_error(pieces):
             assert isinstance(build("".join(pieces)), kind)
         except ValueError as error:
             assert str(error)
+
+
+def test_changing_environments_are_one_setting_each_and_staged_ones_give_the_horizon(load):
+    study = load("""
+        envs:
+          - {name: staged, models: [{name: riverswim, reward_noise: gaussian, reward_std: [1, 1, 1]}], initial: [0, 1]}
+          - riverswim
+        agents: [random]
+        seeds: 2
+        episodes: 5
+    """)
+    assert len(study.envs) == 3 and study.sweep.schedule.horizon == 3
+    study = load(BASE | {"envs": [{"name": "switching", "models": ["riverswim", "riverswim-srl"], "at": ["5e0"]}]})
+    assert study.envs == ["switching:at=[5e0],models=[riverswim | riverswim-srl]"]
+    data = study.run()
+    assert (data["env_name"].item(), data["at"].item()) == ("switching", "[5e0]")
+    assert load(data.attrs["study"]).envs == study.envs
+    with pytest.raises(ValueError, match=r"different horizons, \[2, 3\]"):
+        jt.Study(envs=[f"staged:models=[garnet:count={n}]" for n in (2, 3)], agents="random", seeds=1, episodes=1)
