@@ -6,7 +6,7 @@ import matplotlib
 import pytest
 from hypothesis import settings
 
-from jaxrl_tab.experiments import blocks
+from jaxrl_tab.experiments import blocks, programs
 
 # On a GPU, workers and child processes must share its memory.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
@@ -58,7 +58,8 @@ def quick_compilation():
     """For the modules whose programs run so briefly that optimising them would take most of the time."""
     with mock.patch.dict(blocks._CPU_OPTIONS, xla_backend_optimization_level=0):
         jax.config.update("jax_disable_most_optimizations", True)
-        blocks.programs.cache_clear()
+        blocks.jitted.cache_clear()
+        programs.of_shape.cache_clear()
         yield
     jax.config.update("jax_disable_most_optimizations", False)
-    blocks.programs.cache_clear()
+    blocks.jitted.cache_clear()

@@ -227,7 +227,7 @@ def test_a_step_agent_copies_its_tables_once_in_a_call_and_not_once_in_a_chunk()
     cell = Cell(Environment.all_of({"m": RIVER}, schedule)[0], agents.QLearning(), schedule, None, False, "auto", "cpu")
     with jax.enable_x64(True), jax.default_device(jax.devices("cpu")[0]):
         setups, stops = jax.tree.map(lambda leaf: leaf[None], (cell.setup, schedule.stops))
-        programs = blocks.programs(tuple(jax.devices("cpu")[:1]))
+        programs = blocks.jitted(tuple(jax.devices("cpu")[:1]))
         course = programs.start.eval_shape(setups, cell.keys(np.arange(1)), stops)
         memory = programs.advance.lower(setups, course, stops, np.array([1])).compile().memory_analysis()
     assert memory.temp_size_in_bytes < 1.5 * memory.argument_size_in_bytes

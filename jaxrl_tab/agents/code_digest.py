@@ -30,6 +30,32 @@ def digest(*values: Any) -> str:
     return reader.hasher.hexdigest()[:32]
 
 
+def of_package(root: types.ModuleType) -> str:
+    """A digest of one of this package's modules and of all that it imports from the package, as they are in memory.
+
+    So it also shows what no file does, such as a function that was replaced after the import.
+    """
+    modules, members = [root], []
+    for module in modules:  # The list grows.
+        for name, value in vars(module).items():
+            home = value if isinstance(value, types.ModuleType) else sys.modules.get(getattr(value, "__module__", ""))
+            is_ours = getattr(home, "__name__", "").startswith("jaxrl_tab.")
+            if name.startswith("__") or (value is home and hasattr(module, "__path__")):
+                continue  # A package gains an attribute for each of its modules that anyone imports.
+            if is_ours and home not in modules:
+                modules.append(home)
+            if isinstance(value, type) and home is module:
+                members += [(name, *member) for member in vars(value).items() if _is_code_or_constant(member[1])]
+            elif _is_code_or_constant(value):
+                members.append((module.__name__, name, value))
+    return digest(tuple(members))
+
+
+def _is_code_or_constant(value: Any) -> bool:
+    kinds = (*_PLAIN, tuple, frozenset, dict, types.FunctionType, property)
+    return isinstance(value, kinds) or hasattr(value, "__wrapped__")
+
+
 def without_addresses(value: Any) -> str:
     """A value's repr, less the memory addresses, which differ between processes."""
     return re.sub(r"0x[0-9a-fA-F]+", "", repr(value))

@@ -31,8 +31,11 @@ class Status(NamedTuple):
     illegal: Bool[Array, " N"]
 
 
-class Programs(NamedTuple):
-    """The compiled life of a block. Every argument and result has a first axis of runs."""
+PROGRAMS = ("start", "advance", "conclude")
+
+
+class Jitted(NamedTuple):
+    """The life of a block. Every argument and result has a first axis of runs."""
 
     sharding: Any
     """Where the arguments belong."""
@@ -41,17 +44,14 @@ class Programs(NamedTuple):
     conclude: Any
 
 
-def width(setup: Setup, n_checkpoints: int, n_runs: int, device: Any, recorded: int = 0) -> int:
-    """The runs in a block on one device, if there are so many for it to play. It changes no run's bits.
+def width_on_a_cpu(setup: Setup, n_checkpoints: int, recorded: int = 0) -> int:
+    """The runs in a block, which a CPU plays in turn. `recorded` counts the entries that each records on request."""
+    return _power_of_two_within(min(_CPU_WIDTH, _CPU_BYTES // _bytes_of_a_run(setup, n_checkpoints, recorded)))
 
-    A CPU plays them in turn, and skips the padding. An accelerator plays them all at once, as many as fit.
-    `recorded` counts the entries that each run records on request.
-    """
-    task = setup.task
-    outcomes = setup.sampler.rewards.size // (task.H if task.is_staged else 1)
-    run_bytes = 64 * (outcomes * (task.horizon or 1) + n_checkpoints) + 32 * recorded
-    if compiling.on_cpu():
-        return _power_of_two_within(min(_CPU_WIDTH, _CPU_BYTES // run_bytes))
+
+def width(setup: Setup, n_checkpoints: int, n_runs: int, device: Any, recorded: int = 0) -> int:
+    """The runs in a block on one accelerator: all that it is to play, or as many as fit. It changes no run's bits."""
+    task, outcomes, run_bytes = setup.task, setup.sampler.n_places, _bytes_of_a_run(setup, n_checkpoints, recorded)
     if not isinstance(setup.agent, StepAgent):
         # Every run plans and leaps at once, so each needs room for dense tables and for its layers.
         run_bytes += 64 * task.allowed.size * task.n_states + 256 * outcomes + _STEP_BYTES * task.n_states
@@ -62,7 +62,7 @@ def width(setup: Setup, n_checkpoints: int, n_runs: int, device: Any, recorded: 
 
 
 @functools.cache
-def programs(devices: tuple[Any, ...]) -> Programs:
+def jitted(devices: tuple[Any, ...]) -> Jitted:
     """The programs for blocks that are spread over these devices."""
     mesh, split = Mesh(devices, ("runs",)), PartitionSpec("runs")
 
@@ -72,7 +72,7 @@ def programs(devices: tuple[Any, ...]) -> Programs:
             batched = jax.shard_map(batched, mesh=mesh, in_specs=split, out_specs=split, check_vma=False)
         return jax.jit(batched, compiler_options=_CPU_OPTIONS if devices[0].platform == "cpu" else None, **options)
 
-    return Programs(
+    return Jitted(
         # On one device a mesh would make the program run at half the speed.
         sharding=NamedSharding(mesh, split) if len(devices) > 1 else jax.device_put(0, devices[0]).sharding,
         start=for_blocks(_start),
@@ -99,6 +99,11 @@ def _conclude(setup: Setup, course: Course) -> tuple[Array, Array]:
     """The policy that the agent would play next, and its visits to each pair."""
     policy = compiling.as_one_kernel(lambda: driver.learned_policy(setup, course.run))
     return policy, driver.visits_to_pairs(setup, course.run)
+
+
+def _bytes_of_a_run(setup: Setup, n_checkpoints: int, recorded: int) -> int:
+    counts = setup.sampler.n_places * (setup.task.horizon or 1) * (len(setup.switch_times or ()) + 1)
+    return 64 * (counts + n_checkpoints) + 32 * recorded
 
 
 def _power_of_two_within(size: int) -> int:

@@ -4,7 +4,6 @@ A run pauses only where that changes no bit, so its result depends neither on it
 """
 
 import concurrent.futures
-import contextlib
 import dataclasses
 import itertools
 import threading
@@ -16,17 +15,16 @@ import jax
 import numpy as np
 
 from jaxrl_tab import checks
-from jaxrl_tab.experiments import devices, interrupts, recordings
+from jaxrl_tab.experiments import interrupts, recordings
 from jaxrl_tab.experiments.cells import Cell
 from jaxrl_tab.experiments.groups import Group
+from jaxrl_tab.experiments.programs import Compiler
 from jaxrl_tab.planning import evaluation, policies
 from jaxrl_tab.primitives import compiling
 from jaxrl_tab.simulation import accounting
 from jaxrl_tab.simulation.driver import Course
-from jaxrl_tab.simulation.run import Setup
 
 _CALL_SECONDS = 0.3  # Between two chances to show progress and to stop.
-_BLOCK_SECONDS = 1.0  # On a CPU, between two chances to save.
 
 
 @dataclasses.dataclass
@@ -35,6 +33,7 @@ class Engine:
 
     cells: Sequence[Cell]
     seeds: np.ndarray
+    compiler: Compiler
     on_steps: Callable[[float], None]
     on_results: Callable[[np.ndarray, dict[str, np.ndarray]], None]
     """Called from one thread at a time."""
@@ -54,10 +53,11 @@ class Engine:
         for platform in dict.fromkeys(group.example.platform for group in groups):
             own = [group for group in groups if group.example.platform == platform]
             queues += [((group, block) for group in own for block in group.blocks())] * own[0].workers
-        with concurrent.futures.ThreadPoolExecutor(len(queues) + 1) as pool, compilers() as background:
+        for group in groups:
+            group.prepare(self.compiler)
+        with concurrent.futures.ThreadPoolExecutor(len(queues) or 1) as pool:
             try:
-                jobs = [pool.submit(self._work, queue) for queue in queues]
-                interrupts.wait_for([pool.submit(self._compile_ahead, groups, background), *jobs])
+                interrupts.wait_for([pool.submit(self._work, queue) for queue in queues])
             finally:
                 self._stopping.set()
         if self._cramped:
@@ -66,10 +66,6 @@ class Engine:
             cells = [cell.with_room(room) if cell.room else cell for cell in self.cells]
             dataclasses.replace(self, cells=cells, on_steps=lambda _: None).play(np.array(sorted(self._cramped)))
 
-    def _compile_ahead(self, groups: list[Group], background: concurrent.futures.Executor) -> None:
-        for group in itertools.takewhile(lambda _: not self._stopping.is_set(), groups):
-            group.compile_ahead(background)
-
     def _work(self, queue: Iterator[tuple[Group, np.ndarray]]) -> None:
         placed: dict[Any, Any] = {}
         while not self._stopping.is_set():
@@ -77,7 +73,7 @@ class Engine:
                 group, block = next(queue, (None, None))
             if group is None or block is None:
                 return
-            with group.settings():
+            with group.programs.settings():
                 self._play_block(block, group, placed)
 
     def _cell(self, run: int) -> Cell:
@@ -88,7 +84,8 @@ class Engine:
 
     def _play_block(self, block: np.ndarray, group: Group, placed: dict[Any, Any]) -> None:
         """`placed` keeps the last block's setups on the device, since the next is often of the same cell."""
-        parts, began, programs = self._by_cell(block), time.perf_counter(), group.programs
+        parts, start = self._by_cell(block), self.compiler.get(group.programs, "start")
+        advance, began = self.compiler.get(group.programs, "advance"), time.perf_counter()
         cells, sizes = [self._cell(part[0]) for part in parts], [len(part) for part in parts]
         # The runs are spread evenly, so that every device has some. The gaps repeat them.
         rows = np.arange(len(block)) * group.width // len(block)
@@ -99,10 +96,11 @@ class Engine:
             placed.clear()
             setups = jax.tree.map(lambda *leaves: _stacked(leaves, owner), *(cell.setup for cell in cells))
             stops = _stacked([cells[0].schedule.stops], owner)
-            placed[content] = jax.device_put((setups, stops), programs.sharding)
+            placed[content] = jax.device_put((setups, stops), group.programs.jitted.sharding)
         setups, stops = placed[content]
         keys = [cell.keys(self.seeds[part % len(self.seeds)]) for cell, part in zip(cells, parts, strict=True)]
-        course = self._finish(group, setups, programs.start(setups, np.concatenate(keys)[copied], stops), stops, rows)
+        course = start(setups, np.concatenate(keys)[copied], stops)
+        course = self._finish(group, lambda course, allowance: advance(setups, course, stops, allowance), course, rows)
         if course is None:
             return
 
@@ -111,7 +109,8 @@ class Engine:
         columns |= {name: column for name, column in readings._asdict().items() if isinstance(column, np.ndarray)}
         columns["planner_failures"] = failures
         if cells[0].details:
-            learned, visits = (np.asarray(table)[rows] for table in programs.conclude(setups, course))
+            conclude = self.compiler.get(group.programs, "conclude")
+            learned, visits = (np.asarray(table)[rows] for table in conclude(setups, course))
             details = [
                 _details(cell, learned[part], visits[part]) for cell, part in zip(cells, _slices(sizes), strict=True)
             ]
@@ -125,19 +124,19 @@ class Engine:
             columns |= recordings.phase_columns(course.run.log, phases * fits, rows)
             cramped = dict(zip(block[~fits].tolist(), phases[~fits].tolist(), strict=True))
             block, columns = block[fits], {name: column[fits] for name, column in columns.items()}
-        group.filled = max(len(rows) * _BLOCK_SECONDS / (time.perf_counter() - began), group.filled / 2, 1)
+        group.pace.seconds_per_run = (time.perf_counter() - began) / len(rows)
         with self._lock:
             self._cramped |= cramped
             if len(block):
                 self.on_results(block, columns)
 
-    def _finish(self, group: Group, setups: Setup, course: Course, stops: Any, rows: np.ndarray) -> Course | None:
+    def _finish(self, group: Group, advance: Callable[..., Any], course: Course, rows: np.ndarray) -> Course | None:
         """Advance a block to its end in calls of about `_CALL_SECONDS`. `None` if the sweep stops first."""
         plays = np.isin(np.arange(group.width), rows) | (not group.in_turn)
-        allowance, spent, shown, began = group.opening, 0.0, 0.0, time.perf_counter()
+        allowance, spent, shown, began = group.pace.first_allowance, 0.0, 0.0, time.perf_counter()
         while not self._stopping.is_set():
             clock = time.perf_counter()
-            course, status = group.programs.advance(setups, course, stops, plays * np.int64(allowance))
+            course, status = advance(course, plays * np.int64(allowance))
             times, is_finished, illegal = (np.asarray(column)[rows] for column in status)
             if illegal.any():
                 raise accounting.illegal_action(group.example.agent)
@@ -149,24 +148,14 @@ class Engine:
             now, played = time.perf_counter(), float(times.sum(dtype=np.float64))
             self.on_steps(played - shown)
             if now - began < 3 * _CALL_SECONDS:
-                group.opening = max(group.opening, spent + allowance)
+                group.pace.first_allowance = max(group.pace.first_allowance, spent + allowance)
             elif not spent and now - clock > 10 * _CALL_SECONDS:
-                group.opening = max(1, group.opening / 4)
+                group.pace.first_allowance = max(1, group.pace.first_allowance / 4)
             if is_finished.all():
                 return course
             spent, shown = spent + allowance, played
             allowance = max(1, allowance * np.clip(_CALL_SECONDS / (now - clock), 0.5, 32))
         return None
-
-
-@contextlib.contextmanager
-def compilers() -> Iterator[concurrent.futures.Executor]:
-    """Threads that compile in the background. Nothing waits for them but a call of the program in question."""
-    pool = concurrent.futures.ThreadPoolExecutor(devices.cores())
-    try:
-        yield pool
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)
 
 
 def _stacked(leaves: Sequence[np.ndarray], owner: np.ndarray) -> np.ndarray:

@@ -19,8 +19,9 @@ from jaxrl_tab import checks
 from jaxrl_tab.agents import Agent, PhasedAgent
 from jaxrl_tab.experiments import coordinates, devices, hosts, interrupts, recordings, results, variables
 from jaxrl_tab.experiments.cells import Cell, Environment, Traced, naming
-from jaxrl_tab.experiments.engine import Engine, compilers
+from jaxrl_tab.experiments.engine import Engine
 from jaxrl_tab.experiments.groups import Group
+from jaxrl_tab.experiments.programs import Compiler
 from jaxrl_tab.experiments.store import SavedWorkWarning, Store
 from jaxrl_tab.experiments.tally import Rows, Tally
 from jaxrl_tab.formats import files
@@ -146,10 +147,10 @@ class Sweep:
                 cells, tally, store = self._cells(), Tally(self.n_runs), None
                 reports = {name for cell in cells for name in cell.traced.reports}  # Checked before any run.
                 reports.update(recordings.checked_names(cells, self.n_runs))
-                if out is None or not Path(out).exists():  # So that the models are solved while a program compiles.
-                    first = devices.place(cells, len(self.seeds), device, [[]] * len(cells))[0]
-                    if first.platform == "cpu" and not compiling.pretends_accelerator():
-                        Group(first, np.arange(1)).compile_ahead(claim.enter_context(compilers()))
+                compiler = claim.enter_context(contextlib.closing(Compiler()))
+                is_all_on_cpu = "cpu" in (device, devices.accelerator()) and not compiling.pretends_accelerator()
+                if is_all_on_cpu and not (out and Path(out).exists()):  # The models are solved while that compiles.
+                    Group(cells[0], np.arange(1)).prepare(compiler)
                 frame = self._frame(cells, None if shard is None else f"{index}/{count}")
                 hosts.check_agreement(frame)
                 if out is not None:
@@ -162,7 +163,7 @@ class Sweep:
                 )
                 to_play, supplied = hosts.deal(_shards(len(cells), len(self.seeds), count) == index, tally)
                 self.while_compiling()
-                self._play(cells, to_play, tally, store, progress)
+                self._play(cells, to_play, compiler, tally, store, progress)
             hosts.share(tally, np.concatenate([supplied, to_play]))
             data = store.save() if store and jax.process_index() == 0 else results.to_dataset(tally, frame)
             if store:
@@ -189,7 +190,13 @@ class Sweep:
         return [cell.with_room(rooms[cell.shape]) for cell in cells]
 
     def _play(
-        self, cells: list[Cell], runs: np.ndarray, tally: Tally, store: Store | None, progress: bool | None
+        self,
+        cells: list[Cell],
+        runs: np.ndarray,
+        compiler: Compiler,
+        tally: Tally,
+        store: Store | None,
+        progress: bool | None,
     ) -> None:
         def on_results(runs: np.ndarray, columns: dict[str, np.ndarray]) -> None:
             # The runs of a block share a device and a precision.
@@ -202,7 +209,7 @@ class Sweep:
             store.writer.begin()
         with _progress_bar(len(runs), self.schedule.steps, progress) as on_steps:
             try:
-                Engine(cells, self.seeds, on_steps, on_results).play(runs)
+                Engine(cells, self.seeds, compiler, on_steps, on_results).play(runs)
             finally:
                 if store:
                     store.writer.flush()
