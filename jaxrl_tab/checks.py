@@ -28,6 +28,11 @@ def is_traced(*trees: Any) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
 
 
+def namespace(*trees: Any) -> Any:
+    """`jax.numpy` if any leaf is traced. Otherwise NumPy, which has nothing to compile."""
+    return jax.numpy if is_traced(*trees) else np
+
+
 def count(name: str, value: Any, low: int = 1, high: int = MAX_INT32) -> int:
     """Return `value` as an int in [low, high]. A whole float such as 1e6 is accepted."""
     if is_traced(value):

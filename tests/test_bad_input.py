@@ -99,7 +99,7 @@ for call in [
     lambda: jt.envs.dirichlet(key, 10**5),
     lambda: jt.envs.riverswim(10**9),
     lambda: jt.envs.deepsea(10**5),
-    lambda: jt.MDP.from_transitions(hub),
+    lambda: jt.MDP.from_transitions(hub, storage="sparse"),
     lambda: jt.solve_finite_horizon(big, 10**6),
     lambda: jt.diameter(big),
     lambda: jt.rollout(river, [0] * 6, key, 10**6, batch=10**6),

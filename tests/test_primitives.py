@@ -41,6 +41,7 @@ def test_alias_tables_hold_their_probabilities(width, float64):
     chances[0], chances[1, -1] = 1, 1e-8
     chances /= chances.sum(1, keepdims=True)
     table = jax.jit(sampling.alias_table)(chances, np.zeros(chances.shape, np.int32))
+    jax.tree.map(np.testing.assert_array_equal, table, sampling.alias_table(chances, np.zeros(chances.shape, np.int32)))
     own = np.asarray(table.thresholds).reshape(200, width) / 2**32
     implied = np.zeros(chances.shape)
     outcomes = np.asarray(table.entries).reshape(200, width, 2)

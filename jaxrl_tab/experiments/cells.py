@@ -17,7 +17,6 @@ from jaxrl_tab.experiments import revisions, variables
 from jaxrl_tab.experiments.provenance import Provenance
 from jaxrl_tab.experiments.specs import key_data
 from jaxrl_tab.mdp import MDP, ChangingModel, Model, Staged, Switching, is_family, require_one, unstack
-from jaxrl_tab.primitives import compiling
 from jaxrl_tab.simulation import asking, driver, sampler
 from jaxrl_tab.simulation.accounting import Reference, first_task
 from jaxrl_tab.simulation.methods import Methods
@@ -65,13 +64,6 @@ class Environment:
         return require_one(self.mdp)
 
     @functools.cached_property
-    def blank_sampler(self) -> Sampler:
-        """Zeros in the shapes of `sampler`."""
-        with compiling.on_host(float64=True):
-            shapes = sampler.build.eval_shape(self.single)
-        return jax.tree.map(lambda leaf: np.broadcast_to(np.zeros((), leaf.dtype), leaf.shape), shapes)
-
-    @functools.cached_property
     def reference(self) -> Reference:
         reference = Reference.of(self.single, self.schedule)
         if not reference.converged.all():
@@ -80,8 +72,7 @@ class Environment:
 
     @functools.cached_property
     def sampler(self) -> Sampler:
-        with compiling.on_host(float64=True):
-            return jax.tree.map(np.asarray, sampler.build(self.single))
+        return sampler.build(self.single)
 
     @functools.cached_property
     def digest(self) -> str:
@@ -184,9 +175,7 @@ class Cell:
     def outline(self) -> Setup:
         """The shapes and dtypes of `setup`, which are known before the model is solved."""
         model = self.environment.single
-        setup = jax.tree.map(
-            np.asarray, self._setup(Reference.blank(model, self.schedule), self.environment.blank_sampler)
-        )
+        setup = jax.tree.map(np.asarray, self._setup(Reference.blank(model, self.schedule), self.environment.sampler))
         return jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype), setup)
 
     @functools.cached_property

@@ -57,7 +57,7 @@ def deviation(reward_noise: str, reward_std: Any) -> Any:
         return None
     reward_std = 1.0 if reward_std is None else reward_std
     checks.scalar("reward_std", reward_std, 0, checks.MAX_REWARD)
-    return numbers("reward_std", reward_std, jnp if checks.is_traced(reward_std) else np)
+    return numbers("reward_std", reward_std, checks.namespace(reward_std))
 
 
 def assemble(outcomes: Outcomes, allowed: np.ndarray, options: Options, is_cost: bool = False) -> dict[str, Any]:
@@ -124,7 +124,7 @@ def assemble(outcomes: Outcomes, allowed: np.ndarray, options: Options, is_cost:
 
 def default_range(least: Any, most: Any) -> tuple[Any, Any]:
     """(0, 1) if the rewards fit; otherwise their hull, stretched to 0 if it has no width."""
-    xp: Any = jnp if checks.is_traced(least, most) else np
+    xp = checks.namespace(least, most)
     fits, flat = (least >= 0) & (most <= 1), least == most
     low = xp.where(fits, 0.0, xp.where(flat, xp.minimum(least, 0), least))
     return low, xp.where(fits, 1.0, xp.where(flat, xp.maximum(most, 0), most))
@@ -132,7 +132,7 @@ def default_range(least: Any, most: Any) -> tuple[Any, Any]:
 
 def reward_hull(probabilities: Any, rewards: Any, allowed: Any, long_rows: LongRows | None = None) -> tuple[Any, Any]:
     """The least and the greatest reward that can be paid, for each model of a stack."""
-    xp: Any = jnp if checks.is_traced(probabilities, rewards, allowed, long_rows) else np
+    xp = checks.namespace(probabilities, rewards, allowed, long_rows)
 
     def hull(possible: Any, table: Any, axes: tuple[int, ...]) -> tuple[Any, Any]:
         return xp.where(possible, table, xp.inf).min(axes), xp.where(possible, table, -xp.inf).max(axes)
@@ -156,7 +156,7 @@ def holds(reward_range: Any, least: Any, most: Any) -> Any:
 
 def fitted_range(reward_range: Any, least: Any, most: Any) -> Any:
     """A range that holds the rewards: the given one if it does, and otherwise the default."""
-    xp: Any = jnp if checks.is_traced(reward_range, least, most) else np
+    xp = checks.namespace(reward_range, least, most)
     kept = xp.stack([xp.minimum(reward_range[..., 0], least), xp.maximum(reward_range[..., 1], most)], -1)
     return xp.where(holds(reward_range, least, most)[..., None], kept, xp.stack(default_range(least, most), -1))
 

@@ -106,7 +106,7 @@ class ChangingModel(abc.ABC):
         checked = dataclasses.replace(self, models=self.models.validated())
         if not is_family(checked):
             return checked._rebuilt()
-        xp: Any = jnp if checks.is_traced(checked) else np
+        xp = checks.namespace(checked)
         return jax.tree.map(lambda *leaves: xp.stack(leaves), *(one._rebuilt() for one in stacking.members(checked)))
 
     def starting_at(self, initial: Any) -> Self:

@@ -5,7 +5,6 @@ from collections.abc import Collection
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from jaxrl_tab import checks
@@ -148,7 +147,7 @@ def _long_rows(long: Any, next_states: Any, batch: tuple[int, ...]) -> LongRows:
 def _array(name: str, value: Any) -> Any:
     """A field as an array of its own kind: 32-bit integers, booleans or floats."""
     if not isinstance(value, np.ndarray | jax.Array):
-        value = building.numbers(name, value, jnp if checks.is_traced(value) else np)
+        value = building.numbers(name, value, checks.namespace(value))
     if name in ("next_states", "pairs") and value.dtype != np.int32:
         value = value if checks.is_traced(value) else building.indices(name, value, checks.MAX_TABLE_ENTRIES)
         return value.astype(np.int32)

@@ -3,7 +3,6 @@
 from typing import Any
 
 import jax.numpy as jnp
-import numpy as np
 
 from jaxrl_tab import checks
 from jaxrl_tab.mdp import storage
@@ -57,7 +56,7 @@ def padded(mdp: MDP) -> MDP:
     if long is None:
         return mdp
     require_single(mdp)
-    xp: Any = jnp if checks.is_traced(mdp) else np
+    xp = checks.namespace(mdp)
     width = max(mdp.n_outcomes, long.probabilities.shape[-1])
     checks.table("the model with every row padded to its longest", mdp.n_states, mdp.n_actions, width)
     pairs = divmod(xp.asarray(long.pairs), mdp.n_actions)

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence, ValuesView
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
 
 from jaxrl_tab import checks
@@ -25,7 +24,7 @@ def matched(kind: str, models: Any) -> MDP:
         actions = _common_names(kind, "action", [member.actions for member in members])
         stack = stacking.stacked([_in_order(member, states, actions) for member in members])
 
-    xp: Any = jnp if checks.is_traced(stack) else np
+    xp = checks.namespace(stack)
     hull = xp.stack([stack.reward_range[:, 0].min(), stack.reward_range[:, 1].max()])
     shared = {"initial": stack.initial[0], "reward_range": hull}
     if stack.reward_std is not None:
@@ -124,7 +123,7 @@ def _in_order(model: MDP, states: tuple[str, ...] | None, actions: tuple[str, ..
         probabilities = probabilities[..., state_order]
         rewards = rewards if rewards.shape[-1] == 1 else rewards[..., state_order]
     else:
-        xp: Any = jnp if checks.is_traced(model.next_states) else np
+        xp = checks.namespace(model.next_states)
         next_states = xp.asarray(np.argsort(state_order), xp.int32)[model.next_states[pairs]]
     return model.replace_unchecked(
         next_states=next_states,

@@ -4,8 +4,6 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 import jax
-import jax.numpy as jnp
-import numpy as np
 
 from jaxrl_tab import checks
 from jaxrl_tab.mdp import long_rows
@@ -29,7 +27,7 @@ def stacked(models: Sequence[MDP]) -> MDP:
         require_single(model)
     require_alike(models, SHARED_FIELDS, "cannot stack")
     first = models[0]
-    xp: Any = jnp if checks.is_traced(models) else np
+    xp = checks.namespace(models)
     long_widths = [model.long_rows.probabilities.shape[-1] for model in models if model.long_rows is not None]
     width = max([model.n_outcomes for model in models] + long_widths)
     checks.table("the stack (models x states x actions x outcomes)", len(models), *first.allowed.shape, width)

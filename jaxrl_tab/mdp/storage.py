@@ -60,7 +60,7 @@ class LongRows(NamedTuple):
 
 def at_pairs(table: Any, pairs: Any) -> Any:
     """The entries of an (..., S, A) table at (..., D) pairs."""
-    xp: Any = jnp if checks.is_traced(table, pairs) else np
+    xp = checks.namespace(table, pairs)
     return xp.take_along_axis(xp.asarray(table).reshape(*table.shape[:-2], -1), xp.asarray(pairs), -1)
 
 

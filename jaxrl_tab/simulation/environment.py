@@ -87,7 +87,7 @@ def step(
             means = jnp.concatenate([means, arrays.floats(long.rewards)[own]])
         probabilities = jnp.concatenate([probabilities, long_probabilities])
         next_states = jnp.concatenate([next_states, jnp.asarray(long.next_states)[own]])
-    payouts = rewards.payouts(model, arrays.floats(probabilities), arrays.floats(means))
+    payouts = rewards.Payouts(*map(arrays.floats, rewards.payouts(model, probabilities, means)))
     std = None if model.reward_std is None else arrays.floats(model.reward_std)
     return _draw_step(payouts, next_states, std, key, is_allowed, pair[0])
 

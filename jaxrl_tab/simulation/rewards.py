@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from jaxrl_tab import checks
 from jaxrl_tab.agents.observations import Observations, RewardSums
 from jaxrl_tab.mdp import Model
 from jaxrl_tab.primitives import arrays, random
@@ -30,18 +31,19 @@ def n_payouts(model: Model) -> int:
 
 def payouts(model: Model, probabilities: Float[Array, "*rows K"], means: Float[Array, "*rows #K"]) -> Payouts:
     """The payouts of some of a model's outcomes."""
-    probabilities, means = (table[..., None, :] for table in jnp.broadcast_arrays(probabilities, means))
+    xp = checks.namespace(model.reward_range, probabilities, means)
+    probabilities, means = (table[..., None, :] for table in xp.broadcast_arrays(probabilities, means))
     if n_payouts(model) == 1:
         return Payouts(probabilities, means)
     shares = in_unit_range(model, means)
-    probabilities = probabilities * jnp.concatenate([1 - shares, shares], -2)
-    return Payouts(probabilities, jnp.broadcast_to(arrays.floats(model.reward_range)[:, None], probabilities.shape))
+    probabilities = probabilities * xp.concatenate([1 - shares, shares], -2)
+    return Payouts(probabilities, xp.broadcast_to(model.reward_range[:, None], probabilities.shape))
 
 
 def in_unit_range(model: Model, rewards: Array) -> Array:
     """Rewards mapped from the model's range to [0, 1], as agents see them."""
     low, high = model.reward_range[0], model.reward_range[1]
-    return jnp.clip((rewards - low) / (high - low), 0, 1)
+    return ((rewards - low) / (high - low)).clip(0, 1)
 
 
 def unit_std(model: Model) -> Float[Array, ""] | None:

@@ -10,11 +10,12 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, Int
 
 from jaxrl_tab import checks
 from jaxrl_tab.agents.observations import Observations, Outcomes
-from jaxrl_tab.mdp import MDP, ChangingModel, Model, Staged, Switching
+from jaxrl_tab.mdp import MDP, ChangingModel, Model, Staged, Switching, storage
 from jaxrl_tab.primitives import arrays, precision
 from jaxrl_tab.simulation import rewards, sampling
 from jaxrl_tab.simulation.sampling import AliasTable
@@ -152,26 +153,32 @@ def in_float64(model: Model) -> Model:
     return dataclasses.replace(model, models=mdp) if isinstance(model, ChangingModel) else mdp
 
 
-@jax.jit
 def build(model: Model) -> Sampler:
-    """A model's tables. Those of a switching model have a first axis, with one sampler for each stretch. Needs x64."""
-    mdp = tables_of(model)
+    """A model's tables. Those of a switching model have a first axis, with one sampler for each stretch.
+
+    The model has float64 leaves. The tables of a concrete one are NumPy arrays, and a traced one needs x64.
+    """
+    mdp, xp = tables_of(model), checks.namespace(model)
     checks.table("the sampling tables", mdp.allowed.size, sampling.power_of_two(n_outcomes(model)))
     if isinstance(model, Switching):
-        return jax.vmap(build)(mdp)
+        if checks.is_traced(model):
+            return jax.vmap(build)(mdp)
+        return jax.tree.map(lambda *leaves: np.stack(leaves), *map(build, model))
     probabilities, amounts = rewards.payouts(model, mdp.probabilities, mdp.rewards)
     paid, long = _by_place(amounts).reshape(*mdp.allowed.shape[:-2], -1), None
     if mdp.long_rows is not None:
         rows = mdp.long_rows
         long_probabilities, long_amounts = rewards.payouts(model, rows.probabilities, mdp.long_rewards)
-        row_of_pair = jnp.full(mdp.allowed.size, -1).at[rows.pairs].set(jnp.arange(len(rows.pairs)))
+        row_of_pair = (
+            storage.with_pairs(xp.zeros(mdp.allowed.shape, int), rows.pairs, 1 + xp.arange(len(rows.pairs))) - 1
+        )
         moves = sampling.alias_table(*_padded(long_probabilities, rows.next_states))
-        long = LongRowTables(moves, rows.pairs, rows.next_states, arrays.ints(row_of_pair))
-        paid = jnp.concatenate([paid, _by_place(long_amounts).ravel()])
+        long = LongRowTables(moves, rows.pairs, rows.next_states, row_of_pair.ravel().astype(np.int32))
+        paid = xp.concatenate([paid, _by_place(long_amounts).ravel()])
     initial = sampling.pad(model.initial)
     return Sampler(
         moves=sampling.alias_table(*_padded(probabilities, mdp.next_states)),
-        starts=sampling.alias_table(initial, jnp.zeros(len(initial), jnp.int32)),
+        starts=sampling.alias_table(initial, xp.zeros(len(initial), np.int32)),
         initial=model.initial,
         probabilities=probabilities,
         next_states=mdp.next_states,
@@ -189,5 +196,6 @@ def _by_place(table: Float[Array, "*rows payouts K"]) -> Float[Array, "*rows W"]
 
 
 def _padded(probabilities: Array, next_states: Array | None) -> tuple[Array, Array]:
-    states = jnp.arange(probabilities.shape[-1], dtype=jnp.int32) if next_states is None else next_states[..., None, :]
-    return _by_place(probabilities), _by_place(jnp.broadcast_to(states, probabilities.shape))
+    xp = checks.namespace(probabilities, next_states)
+    states = xp.arange(probabilities.shape[-1], dtype=np.int32) if next_states is None else next_states[..., None, :]
+    return _by_place(probabilities), _by_place(xp.broadcast_to(states, probabilities.shape))

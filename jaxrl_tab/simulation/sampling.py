@@ -1,11 +1,15 @@
 """Alias tables, from which one random word draws one outcome."""
 
 import dataclasses
+import functools
+from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, UInt32
 
+from jaxrl_tab import checks
 from jaxrl_tab.primitives import arrays
 
 _TOTAL_MASS = 2**31  # Probabilities are rounded to multiples of its inverse.
@@ -73,7 +77,7 @@ def pad(table: Array, axis: int = -1) -> Array:
     """Pad an axis with zeros to a power of two."""
     widths = [(0, 0)] * table.ndim
     widths[axis] = (0, power_of_two(table.shape[axis]) - table.shape[axis])
-    return jnp.pad(table, widths)
+    return checks.namespace(table).pad(table, widths)
 
 
 def alias_table(probabilities: Array, next_states: Array) -> AliasTable:
@@ -82,28 +86,37 @@ def alias_table(probabilities: Array, next_states: Array) -> AliasTable:
     Line up the light cells' shortfalls, and beside them the heavy cells' surpluses. Each light cell borrows
     from the heavy one beside the start of its shortfall; a heavy one that overpays borrows from the next.
     """
-    width = probabilities.shape[-1]
-    capacity = jnp.uint32(_TOTAL_MASS // width)
-    own = jnp.arange(width, dtype=jnp.uint32)
+    xp, width = checks.namespace(probabilities, next_states), probabilities.shape[-1]
+    probabilities, next_states = probabilities.reshape(-1, width), next_states.reshape(-1, width).astype(np.uint32)
+    capacity, own = np.uint32(_TOTAL_MASS // width), np.arange(width, dtype=np.uint32)
 
-    def build(probabilities: Array, next_states: Array) -> tuple[Array, Array]:
-        # The running sums are rounded, not each probability, so that a long row's errors cannot pile up.
-        sums = arrays.running_sum((probabilities * 2.0**52).astype(jnp.int64))
-        mass = jnp.diff(jnp.uint32(jnp.round(sums / sums[-1] * _TOTAL_MASS)), prepend=jnp.uint32(0))
-        heavy = mass > capacity
-        shortfall = jnp.where(heavy, 0, capacity - mass)
-        owed, paid = shortfall.cumsum(), jnp.where(heavy, mass - capacity, 0).cumsum()
-        lender = _search(paid, jnp.where(heavy, paid, owed - shortfall), "right")
-        overpaid = owed[_search(owed, paid, "left")] - paid
-        kept = jnp.where(heavy, capacity - overpaid, mass)
-        outcomes = jnp.stack([own, jnp.where(kept == capacity, own, lender)], -1)
-        # The low bits of a word choose the cell, so thresholds live in the bits above them.
-        return kept * jnp.uint32(2 * width), jnp.uint32(next_states)[outcomes] * width + outcomes
-
-    thresholds, entries = jax.vmap(build)(probabilities.reshape(-1, width), next_states.reshape(-1, width))
-    return AliasTable(thresholds.ravel(), entries.ravel(), width)
+    # The running sums are rounded, not each probability, so that a long row's errors cannot pile up.
+    sums = _running_sums((probabilities * 2.0**52).astype(np.int64))
+    shares = sums / xp.maximum(sums[:, -1:], 1)
+    mass = xp.diff(xp.round(shares * _TOTAL_MASS).astype(np.uint32), prepend=np.uint32(0))
+    heavy = mass > capacity
+    shortfall = xp.where(heavy, 0, capacity - mass)
+    owed, paid = (table.cumsum(-1, np.uint32) for table in (shortfall, xp.where(heavy, mass - capacity, 0)))
+    lender = _search(paid, xp.where(heavy, paid, owed - shortfall), "right")
+    overpaid = xp.take_along_axis(owed, _search(owed, paid, "left"), -1) - paid
+    kept = xp.where(heavy, capacity - overpaid, mass)
+    alias = xp.where(kept == capacity, own, lender)
+    entries = xp.stack([next_states * width + own, xp.take_along_axis(next_states, alias, -1) * width + alias], -1)
+    # The low bits of a word choose the cell, so thresholds live in the bits above them.
+    return AliasTable((kept * np.uint32(2 * width)).ravel(), entries.ravel(), width)
 
 
-def _search(ascending: Array, targets: Array, side: str) -> Array:
-    method = "compare_all" if len(ascending) <= 32 else "scan"
-    return jnp.uint32(jnp.minimum(jnp.searchsorted(ascending, targets, side, method=method), len(ascending) - 1))
+def _running_sums(rows: Any) -> Any:
+    return arrays.running_sum(rows.T).T if checks.is_traced(rows) else np.cumsum(rows, -1)
+
+
+def _search(ascending: Any, targets: Any, side: Any) -> Any:
+    """`searchsorted` in each row, but never past its last entry."""
+    n_rows, width = ascending.shape
+    if checks.is_traced(ascending, targets):
+        method = "compare_all" if width <= 32 else "scan"
+        found = jax.vmap(functools.partial(jnp.searchsorted, side=side, method=method))(ascending, targets)
+    else:  # Each row is lifted above the one before, so that one search serves all.
+        rows = np.arange(n_rows)[:, None]
+        found = np.searchsorted((ascending + (rows << 32)).ravel(), targets + (rows << 32), side) - rows * width
+    return found.clip(max=width - 1).astype(np.uint32)

@@ -9,9 +9,6 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-import jax.numpy as jnp
-import numpy as np
-
 from jaxrl_tab import checks
 
 _INTERVALS: dict[str, tuple[float, float, str]] = {
@@ -31,7 +28,7 @@ def _formula(function: Callable[..., Any]) -> Callable[..., Any]:
     def checked(*args: Any, **keywords: Any) -> Any:
         call = signature.bind(*args, **keywords)
         call.apply_defaults()
-        xp: Any = jnp if checks.is_traced(call.arguments) else np
+        xp = checks.namespace(call.arguments)
         for name, value in call.arguments.items():
             if signature.parameters[name].annotation is not bool:
                 low, high, ends = _INTERVALS.get(name, (1, math.inf, "[)"))
