@@ -58,8 +58,7 @@ def quick_compilation():
     """For the modules whose programs run so briefly that optimising them would take most of the time."""
     with mock.patch.dict(blocks._CPU_OPTIONS, xla_backend_optimization_level=0):
         jax.config.update("jax_disable_most_optimizations", True)
-        blocks.jitted.cache_clear()
         programs.of_shape.cache_clear()
         yield
     jax.config.update("jax_disable_most_optimizations", False)
-    blocks.jitted.cache_clear()
+    programs.of_shape.cache_clear()

@@ -29,7 +29,7 @@ def transitions(key: Array, statistics: Statistics, prior: Any) -> Rows:
 def beta_rewards(key: Array, statistics: Statistics) -> Float[Array, "S A"]:
     """Mean rewards from a uniform prior, which each reward r has updated by (r, 1 - r)."""
     paid = statistics.reward_sums
-    return dirichlet(key, 1 + jnp.stack([paid, jnp.maximum(statistics.visits - paid, 0)]))[0]
+    return dirichlet(key, 1 + jnp.stack([paid, jnp.maximum(statistics.visits - paid, 0)]), may_be_small=False)[0]
 
 
 def normal_rewards(key: Array, statistics: Statistics) -> tuple[Array, Array]:
@@ -44,9 +44,10 @@ def normal_rewards(key: Array, statistics: Statistics) -> tuple[Array, Array]:
     return statistics.reward_sums / weight, jax.random.normal(key, weight.shape) * jnp.sqrt(variance / weight)
 
 
-def dirichlet(key: Array, concentration: Array) -> Array:
-    """Draws down the first axis. A concentration of 0 gets no mass."""
-    logs = jnp.where(concentration > 0, random.log_gamma(key, concentration), -jnp.inf)
+def dirichlet(key: Array, concentration: Array, *, may_be_small: bool = True) -> Array:
+    """Draws down the first axis. A concentration of 0 gets no mass. Unless `may_be_small`, the others are at least 1."""
+    logs = random.log_gamma(key, concentration, may_be_small=may_be_small)
+    logs = compiling.materialized(jnp.where(concentration > 0, logs, -jnp.inf))
     weights = jnp.exp(logs - arrays.fold(jnp.maximum, logs))
     return weights / arrays.fold(jnp.add, weights)
 
@@ -59,7 +60,7 @@ def _under_the_default_prior(key: Array, seen: Rows, counts: Float[Array, "K N"]
     """
     assert seen.successors is not None
     share_key, stick_key = jax.random.split(key)
-    shares = dirichlet(share_key, jnp.concatenate([jnp.ones_like(counts[:1]), counts]))
+    shares = dirichlet(share_key, jnp.concatenate([jnp.ones_like(counts[:1]), counts]), may_be_small=False)
     pieces, states = _broken_stick(stick_key, shares[0], n_states)
     return Rows(jnp.concatenate([shares[1:], pieces]), jnp.concatenate([seen.successors, states]), seen.shape)
 
@@ -70,7 +71,7 @@ def _broken_stick(key: Array, length: Float[Array, " N"], n_states: int) -> tupl
     Each break halves what is left, on average. So after as many as a float has digits, and a few more, the last piece
     is a rounding error.
     """
-    n_pieces = jnp.finfo(length.dtype).nmant + 5
+    key, n_pieces = compiling.materialized(key), jnp.finfo(length.dtype).nmant + 5
 
     def snap(left: Array, piece: Array) -> tuple[Array, tuple[Array, Array]]:
         fractions, states = compiling.as_one_kernel(

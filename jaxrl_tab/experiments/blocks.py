@@ -1,7 +1,7 @@
 """A block: runs of one compiled shape, played together on some devices."""
 
-import functools
 import math
+import uuid
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -61,7 +61,6 @@ def width(setup: Setup, n_checkpoints: int, n_runs: int, device: Any, recorded: 
     return min(sampling.power_of_two(n_runs), _power_of_two_within(memory // run_bytes))
 
 
-@functools.cache
 def jitted(devices: tuple[Any, ...]) -> Jitted:
     """The programs for blocks that are spread over these devices."""
     mesh, split = Mesh(devices, ("runs",)), PartitionSpec("runs")
@@ -70,6 +69,8 @@ def jitted(devices: tuple[Any, ...]) -> Jitted:
         batched: Any = jax.vmap(function)
         if len(devices) > 1:
             batched = jax.shard_map(batched, mesh=mesh, in_specs=split, out_specs=split, check_vma=False)
+        # JAX's own cache must never supply a program: one that came from there cannot be saved again intact.
+        batched.__name__ = f"{function.__name__.strip('_')}_{uuid.uuid4().hex}"
         return jax.jit(batched, compiler_options=_CPU_OPTIONS if devices[0].platform == "cpu" else None, **options)
 
     return Jitted(

@@ -81,7 +81,9 @@ class Programs:
             key = program_cache.key(name, package, target, description)
         else:  # Nothing short of the program itself is sure to show every edit to a user's code.
             lowered = self._lowered(name, package)
-            key = program_cache.key(name, package, target, lowered.as_text())
+            key = program_cache.key(
+                name, package, target, lowered.as_text().partition(" attributes")[2]
+            )  # After its name.
         program = program_cache.load(key, shape.devices, lowered)
         if program is None:
             program = (lowered or self._lowered(name, package)).compile()

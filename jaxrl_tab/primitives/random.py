@@ -18,6 +18,7 @@ _ROUNDS = 13
 _ROTATIONS = (13, 15, 26, 6, 17, 29, 16, 24)
 _KEY_PARITY = 0x1BD11BDA
 _STREAMS = 256
+_FIRST_FREE_STREAM = 3  # Of a key. Folding, splitting and drawing bits take the first three.
 _BITS_OF_ONE = 0x3FF0000000000000
 
 
@@ -83,12 +84,12 @@ def two_uniforms(key: Array) -> tuple[Array, Array]:
 
 def uniforms_and_indices(key: Array, stream: Array, count: int, size: int) -> tuple[Array, Array]:
     """So many numbers in (0, 1), and as many whole numbers below `size`, each with its share of 2^32 words."""
-    first, second = threefry(jax.random.key_data(key), 3 + stream, _counters((count,)))
+    first, second = threefry(jax.random.key_data(key), _FIRST_FREE_STREAM + stream, _counters((count,)))
     # The high word of a 64-bit product, from 16-bit halves. Its remainder is cheaper, but does not vectorise.
     high, low, size_high, size_low = second >> 16, second & 0xFFFF, size >> 16, size & 0xFFFF
     middle = high * size_low + (low * size_low >> 16)
     indices = high * size_high + (middle >> 16) + (((middle & 0xFFFF) + low * size_high) >> 16)
-    return ((first >> 8).astype(jnp.int32) + 0.5) * 2.0**-24, indices.astype(jnp.int32)
+    return _uniforms(first), indices.astype(jnp.int32)
 
 
 def normals(words: Array) -> Array:
@@ -125,33 +126,41 @@ _IMPLEMENTATION: Any = define_prng_impl(
 )
 
 
-def log_gamma(key: Array, concentration: Array) -> Array:
+def log_gamma(key: Array, concentration: Array, *, may_be_small: bool = True) -> Array:
     """Logarithms of Gamma draws, by the rejection method of Marsaglia and Tsang (2000).
 
-    Logarithms, because at a small concentration the draws themselves underflow.
+    Logarithms, because at a small concentration the draws themselves underflow. Concentrations below 1 need a further
+    draw, which `may_be_small=False` spares.
     """
-    shape = concentration.shape
-    concentration = concentration.ravel()
+    shape, secret = concentration.shape, compiling.materialized(jax.random.key_data(key))
+    concentration, counters = concentration.ravel(), _counters((concentration.size,))
     small = concentration < 1
     d = jnp.where(small, concentration + 1, concentration) - 1 / 3
-    c = lax.rsqrt(9 * d)
-
-    def log_uniform(key: Array) -> Array:
-        return jnp.log1p(-jax.random.uniform(key, d.shape))
+    # A draw is d (1 + y)^3. It keeps all its digits though y has only those of a float32, which is faster.
+    rough_d = compiling.materialized(d.astype(jnp.float32))
 
     def attempt(carry: tuple[Array, Array]) -> tuple[Array, Array]:
         tries, draws = carry
-        x = jax.random.normal(jax.random.fold_in(key, 2 * tries), d.shape)
-        y = c * x
+        first, second = compiling.materialized(threefry(secret, _FIRST_FREE_STREAM + tries, counters))
+        y = compiling.materialized(normals(first) * lax.rsqrt(9 * rough_d))
         # The log of the acceptance ratio cancels to fourth order in y, so near 0 its series is used.
         series = -(y**4) * (1 / 4 - y * (1 / 5 - y * (1 / 6 - y * (1 / 7 - y / 8))))
-        log_ratio = jnp.where(abs(y) < 0.1, series, jnp.log1p(y) - y + y**2 / 2 - y**3 / 3)
-        accepted = (y > -1) & (log_uniform(jax.random.fold_in(key, 2 * tries + 1)) < 3 * d * log_ratio)
+        log_ratio = jnp.where(abs(y) < 0.1, series, jnp.log(1 + y) - y + y**2 / 2 - y**3 / 3)
+        accepted = (y > -1) & (jnp.log(_uniforms(second)) < 3 * rough_d * log_ratio)
         return tries + 1, jnp.where(jnp.isinf(draws) & accepted, y, draws)
 
     def pending(carry: tuple[Array, Array]) -> Array:
-        return (jnp.isinf(carry[1]) & (d > 0) & jnp.isfinite(d)).any()
+        return (jnp.isinf(carry[1]) & (rough_d > 0) & jnp.isfinite(rough_d)).any()
 
-    _, y = compiling.while_loop(pending, attempt, (jnp.int32(1), jnp.full_like(d, jnp.inf)))
-    boost = jnp.where(small, log_uniform(jax.random.fold_in(key, 0)) / concentration, 0)
-    return (jnp.log(d) + 3 * jnp.log1p(y) + boost).reshape(shape)
+    _, y = compiling.while_loop(pending, attempt, (jnp.uint32(1), jnp.full_like(rough_d, jnp.inf)))
+    logs = jnp.log(d) + 3 * jnp.log1p(y.astype(d.dtype))
+    if may_be_small:
+        logs += jnp.where(
+            small, jnp.log(_uniforms(threefry(secret, _FIRST_FREE_STREAM, counters)[0])) / concentration, 0
+        )
+    return logs.reshape(shape)
+
+
+def _uniforms(words: Array) -> Array:
+    """Float32 numbers strictly between 0 and 1."""
+    return ((words >> 8) | 1).astype(jnp.int32).astype(jnp.float32) * jnp.float32(2.0**-24)

@@ -17,7 +17,8 @@ _FLOAT32_REWARD_SPREAD = 1e-3  # Of the reward range. Rewards that huddle closer
 _LEAPS_IN_A_RUN = 400  # A run shorter than the cost of this many leaps does not repay compiling them.
 _LEAPS_IN_A_RUN_ON_ACCELERATORS = 10  # There they are the only fast path.
 _LEAPS_OF_EPISODES_IN_A_RUN = 150
-_STEPS_FOR_LANES = 10_000
+# Lanes need long phases, and a model has about as many phases as pairs. They take half a second to compile.
+_STEPS_FOR_LANES_PER_PAIR, _STEPS_FOR_LANES = 5000, 10**6
 _LEAP_THAT_REPLACES_LANES = 700  # Where leaps cost less, lanes gain too little to repay compiling both.
 
 
@@ -46,7 +47,8 @@ class Methods(NamedTuple):
         if not compiling.on_cpu():
             return cls(precision, count_type, False, schedule.steps >= _LEAPS_IN_A_RUN_ON_ACCELERATORS * costs.leap)
         leaps = schedule.steps >= _LEAPS_IN_A_RUN * (costs.leap + costs.survey)
-        lanes = schedule.steps >= _STEPS_FOR_LANES and not (leaps and costs.leap <= _LEAP_THAT_REPLACES_LANES)
+        is_long = schedule.steps >= min(_STEPS_FOR_LANES_PER_PAIR * mdp.n_states * mdp.n_actions, _STEPS_FOR_LANES)
+        lanes = is_long and not (leaps and costs.leap <= _LEAP_THAT_REPLACES_LANES)
         return cls(precision, count_type, lanes, leaps)
 
 

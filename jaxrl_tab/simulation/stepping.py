@@ -93,8 +93,10 @@ def play_at_once(table: AliasTable, walk: Walk, words: Array, room: Array) -> Wa
 
 def trace(table: AliasTable, entries: Array, words: Array) -> Array:
     """The entries that walks pass through: the given ones, and one more for each word."""
-    path = list(itertools.accumulate([entries, *words], table.draw_after))
-    return jnp.stack(path)
+    if not compiling.on_cpu():
+        return jnp.stack(list(itertools.accumulate([entries, *words], table.draw_after)))
+    last, path = lax.scan(lambda entries, words: (table.draw_after(entries, words), entries), entries, words)
+    return jnp.concatenate([path, last[None]])
 
 
 def _first_refused(slots: UInt32[Array, "rows steps"], budget: Array) -> Array:
