@@ -16,7 +16,7 @@ from jaxrl_tab.agents.base import Agent, PhasedAgent
 from jaxrl_tab.agents.messages import Observation, Task, Transition
 from jaxrl_tab.agents.observations import Observations, Outcomes
 from jaxrl_tab.agents.statistics import Statistics
-from jaxrl_tab.primitives import compiling
+from jaxrl_tab.primitives.backends import Backend
 
 # Part of the key of every cache of traces in JAX: those of jit, and those of loops and branches.
 _edition = jax.make_user_context(default_value=None)
@@ -48,7 +48,7 @@ def fingerprint(agent: Agent, task: Task) -> str | None:
         return [leaf for leaf in leaves if isinstance(leaf, jax.Array)]
 
     # An accelerator's code is the plainer, and taking it everywhere keeps the device out of the digest.
-    with _edition(uuid.uuid4().hex), compiling.accelerator_settings():
+    with _edition(uuid.uuid4().hex), Backend.ACCELERATOR.in_force():
         program = jax.make_jaxpr(arrays_of)(agent, task)
     layout, constants = layouts[0]
     return code_digest.digest(program, code_digest.without_addresses(layout), constants)

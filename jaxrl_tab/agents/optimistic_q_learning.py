@@ -1,13 +1,27 @@
 """Q-learning with a bonus: for average reward (Wei et al. 2020), and for episodes (Jin et al. 2018)."""
 
+from typing import NamedTuple
+
 import jax.numpy as jnp
-from jaxtyping import Array
+from jaxtyping import Array, Float
 
 from jaxrl_tab.agents.base import StepAgent, option, parameter
 from jaxrl_tab.agents.messages import Observation, Task, Transition
-from jaxrl_tab.agents.q_table import QTable, moved, place
+from jaxrl_tab.agents.q_table import QTable
 from jaxrl_tab.confidence import radii
-from jaxrl_tab.primitives import arrays, compiling
+
+
+class Tables(NamedTuple):
+    """The state of optimistic Q-learning."""
+
+    estimates: QTable
+    minima: Float[Array, "1 S A"]
+    """The least that each estimate has ever been."""
+
+    @property
+    def lowest(self) -> QTable:
+        """The table of the minima, on which the agent acts."""
+        return self.estimates._replace(values=self.minima)
 
 
 class OptimisticQLearning(StepAgent):
@@ -18,25 +32,23 @@ class OptimisticQLearning(StepAgent):
     scale: float = parameter(1.0)
     """Multiplies the bonus sqrt(H / n)."""
 
-    def init(self, task: Task) -> tuple[QTable, Array]:
-        """The running minima, and the estimates."""
+    def init(self, task: Task) -> Tables:
         table = QTable.filled(task, self.discount / (1 - self.discount))
-        return table, table.values
+        return Tables(estimates=table, minima=table.values)
 
-    def act(self, state: tuple[QTable, Array], now: Observation, key: Array) -> Array:
-        return state[0].best_action(now)
+    def act(self, tables: Tables, now: Observation, key: Array) -> Array:
+        return tables.lowest.greedy_action(now)
 
-    def update(self, state: tuple[QTable, Array], step: Transition) -> tuple[QTable, Array]:
-        lowest, estimates = state
-        horizon, n = self.discount / (1 - self.discount), lowest.visit_number(step)
-        bonus = self.scale * step.task.widening * jnp.sqrt(horizon / n)
-        target = step.reward + self.discount * lowest.next_value(step) + bonus
-        estimate = compiling.materialized(moved(estimates, step, target, (horizon + 1) / (horizon + n)))
-        least = jnp.minimum(arrays.take(lowest.values, *place(step)), estimate)
-        return lowest.written(step, least), arrays.put(estimates, place(step), estimate)
+    def update(self, tables: Tables, transition: Transition) -> Tables:
+        estimates, lowest = tables.estimates, tables.lowest
+        horizon, n = self.discount / (1 - self.discount), lowest.visit_number(transition)
+        bonus = self.scale * transition.task.widening * jnp.sqrt(horizon / n)
+        target = transition.reward + self.discount * lowest.next_value(transition) + bonus
+        estimates = estimates.update(transition, target, rate=lambda n: (horizon + 1) / (horizon + n))
+        return Tables(estimates, lowest.lowered(transition, estimates.value(transition)))
 
-    def policy(self, state: tuple[QTable, Array], task: Task) -> Array:
-        return state[0].greedy_policy(task)
+    def policy(self, tables: Tables, task: Task) -> Array:
+        return tables.lowest.greedy_policy(task)
 
 
 class UCBQLearning(StepAgent):
@@ -53,17 +65,18 @@ class UCBQLearning(StepAgent):
     def init(self, task: Task) -> QTable:
         return QTable.filled(task, task.H)
 
-    def act(self, state: QTable, now: Observation, key: Array) -> Array:
-        return state.best_action(now)
+    def act(self, table: QTable, now: Observation, key: Array) -> Array:
+        return table.greedy_action(now)
 
-    def update(self, state: QTable, step: Transition) -> QTable:
-        task, horizon, n = step.task, step.task.H, state.visit_number(step)
+    def update(self, table: QTable, transition: Transition) -> QTable:
+        task, horizon, n = transition.task, transition.task.H, table.visit_number(transition)
         if self.bonus == "practical":
-            bonus = radii.practical(n, horizon - step.step)
+            bonus = radii.practical(n, horizon - transition.step)
         else:
             bonus = jnp.sqrt(float(horizon**3) * jnp.log(float(task.allowed.size) * task.steps / self.delta) / n)
-        target = step.reward + jnp.minimum(state.next_value(step), horizon) + self.scale * task.widening * bonus
-        return state.written(step, moved(state.values, step, target, (horizon + 1) / (horizon + n)))
+        future = jnp.minimum(table.next_value(transition), horizon)
+        target = transition.reward + future + self.scale * task.widening * bonus
+        return table.update(transition, target, rate=lambda n: (horizon + 1) / (horizon + n))
 
-    def policy(self, state: QTable, task: Task) -> Array:
-        return state.greedy_policy(task)
+    def policy(self, table: QTable, task: Task) -> Array:
+        return table.greedy_policy(task)

@@ -5,9 +5,7 @@ from jaxtyping import Array
 
 from jaxrl_tab.agents.base import StepAgent, option, parameter
 from jaxrl_tab.agents.messages import Observation, Task, Transition
-from jaxrl_tab.agents.q_table import QTable, moved, place
-from jaxrl_tab.planning import backups
-from jaxrl_tab.primitives import arrays, compiling, random
+from jaxrl_tab.agents.q_table import QTable
 
 
 class QLearning(StepAgent):
@@ -23,27 +21,17 @@ class QLearning(StepAgent):
     target: str = option("discounted", "relative")
     """For average reward: discount the next value, or subtract the value of state 0 from it."""
 
-    def init(self, task: Task) -> tuple[QTable, Array]:
-        """The table, and each pair's next learning rate. Computed a visit ahead, a rate holds up no action."""
-        table = QTable.filled(task, 0.0)
-        return table, jnp.ones(table.values.shape, jnp.float32)
+    def init(self, task: Task) -> QTable:
+        return QTable.filled(task, 0.0)
 
-    def act(self, state: tuple[QTable, Array], now: Observation, key: Array) -> Array:
-        values, (coin, tie) = arrays.take(state[0].values, now.step, now.state), random.two_uniforms(key)
-        candidates = jnp.where(coin < self.epsilon, values > -jnp.inf, values == backups.best(values))
-        return arrays.nth_true(candidates, tie)
+    def act(self, table: QTable, now: Observation, key: Array) -> Array:
+        return table.epsilon_greedy_action(now, self.epsilon, key)
 
-    def update(self, state: tuple[QTable, Array], step: Transition) -> tuple[QTable, Array]:
-        table, rates = state
-        future = table.next_value(step)
-        if step.task.horizon is None:
-            relative = future - backups.best(table.values[0, 0])
-            future = self.discount * future if self.target == "discounted" else relative
-        value = moved(table.values, step, step.reward + future, arrays.take(rates, *place(step)))
-        # The power is the slowest part of a step, and a rate needs no more digits than float32 has.
-        rate = jnp.float32(table.visit_number(step) + 1) ** -jnp.float32(self.decay)
-        value, rate = compiling.materialized((value, rate))
-        return table.written(step, value), arrays.put(rates, place(step), rate)
+    def update(self, table: QTable, transition: Transition) -> QTable:
+        future = table.next_value(transition)
+        if transition.task.horizon is None:
+            future = self.discount * future if self.target == "discounted" else future - table.state_value(0, 0)
+        return table.update(transition, transition.reward + future, rate=lambda n: n ** -jnp.float32(self.decay))
 
-    def policy(self, state: tuple[QTable, Array], task: Task) -> Array:
-        return state[0].greedy_policy(task)
+    def policy(self, table: QTable, task: Task) -> Array:
+        return table.greedy_policy(task)

@@ -6,12 +6,13 @@ Products of sizes are taken as floats, since they may not fit a 32-bit integer.
 import math
 from typing import Any
 
+import jax
 import jax.numpy as jnp
-from jax import lax
 from jaxtyping import Array
 
+from jaxrl_tab.primitives import arrays, compiling, roots
+
 _PEELING = 1.12
-_BISECTIONS = 24
 
 
 def ucrl2(n: Array, time: Any, n_states: int, n_actions: int, delta: Any) -> tuple[Array, Array]:
@@ -50,33 +51,52 @@ def ucrl3_reward(variance: Array, n: Array, n_states: int, n_actions: int, delta
 
 
 def ucrl3_interval(p_hat: Array, n: Array, n_states: int, n_actions: int, delta: Any) -> tuple[Array, Array]:
-    """The ends of UCRL3's interval for each transition probability, by bisection."""
+    """The ends of UCRL3's interval for each transition probability: the q within both of two bounds."""
     level, log_term = _ucrl3_levels(n, n_states, n_actions, delta)
-    beta = 2 * _time_uniform(n, level / 2)
+    beta, ratio = 2 * _time_uniform(n, level / 2), log_term / n
+    sides = jnp.array([-1, 1], p_hat.dtype).reshape(2, *[1] * p_hat.ndim)
 
-    def plausible(q: Array) -> Array:
-        gap, odd = q - p_hat, 1 - 2 * q
-        # The sub-Gaussian variance proxy of a Bernoulli variable is 1/4 at q = 1/2, and 0 at the ends.
-        proxy = jnp.where(abs(odd) < 1e-4, 0.25, odd / (2 * jnp.log1p(odd / q)))
-        proxy = jnp.where((gap > 0) & (q >= 0.5), q * (1 - q), proxy)
-        within_bernstein = abs(gap) <= jnp.sqrt(2 * q * (1 - q) * log_term / n) + log_term / (3 * n)
-        return within_bernstein & (gap**2 <= beta**2 * proxy)
+    # Bernstein's bound: |q - p_hat| <= sqrt(2 q (1 - q) ratio) + ratio / 3.
+    reach = _bernoulli_root(jnp.clip(p_hat + sides * ratio / 3, 0, 1), 2 * ratio, sides) - p_hat
+    reach = compiling.materialized(sides * jnp.clip(sides * reach, 0, beta / 2))
 
-    def halve(_: Array, ends: tuple[Array, Array]) -> tuple[Array, Array]:
-        middle = (ends[0] + ends[1]) / 2
-        inside = plausible(middle)
-        return jnp.where(inside, middle, ends[0]), jnp.where(inside, ends[1], middle)
+    def excess(share: Array) -> tuple[Array, Array]:
+        """By how much the q at this share of the reach breaks the bound (q - p_hat)^2 <= beta^2 proxy(q)."""
+        proxy, slope = _variance_proxy(p_hat + share * reach, sides)
+        return (share * reach) ** 2 - beta**2 * proxy, reach * (2 * share * reach - beta**2 * slope)
 
-    # No plausible q lies further away than this, so the bisection's error is relative to the interval.
-    reach = jnp.sqrt(2 * p_hat * (1 - p_hat) * log_term / n) + 3 * log_term / n
-    outer = jnp.stack([jnp.maximum(p_hat - reach, 0), jnp.minimum(p_hat + reach, 1)])
-    lower, upper = lax.fori_loop(0, _BISECTIONS, halve, (jnp.stack([p_hat, p_hat]), outer))[1]
+    # The proxy falls so steeply at q = 0 that Newton's method must not start there.
+    guess = jnp.where(sides < 0, (p_hat - jax.nn.sigmoid(-((beta / p_hat) ** 2) / 2)) / -reach, 1)
+    guess = jnp.where(guess > 0, jnp.minimum(guess, 1), 1)
+    # After a step, Newton's error is about the square of that step. No step is finer than the rounding of q.
+    tolerance = jnp.maximum(arrays.epsilon() ** 0.5, arrays.epsilon() * p_hat / abs(reach))
+    shares = roots.increasing_root(excess, jnp.zeros_like(reach), 1.0 * (reach != 0), guess, tolerance)
+    lower, upper = jnp.clip(p_hat + shares * reach, 0, 1)
     return lower, upper
 
 
 def practical(n: Array, steps_left: Any) -> Array:
     """The episodic bonus that experiments use in place of the papers'. It carries no guarantee."""
     return jnp.minimum(1 / jnp.sqrt(n) + steps_left / n, steps_left)
+
+
+def _bernoulli_root(centre: Array, width: Array, side: Array) -> Array:
+    """The lower (side -1) or upper (side 1) solution q of (q - centre)^2 = width q (1 - q)."""
+    upper = (2 * centre + width + jnp.sqrt(width * (width + 4 * centre * (1 - centre)))) / (2 + 2 * width)
+    return jnp.where(side > 0, upper, centre**2 / ((1 + width) * upper))  # From their product, nothing cancels.
+
+
+def _variance_proxy(q: Array, side: Array) -> tuple[Array, Array]:
+    """The sub-Gaussian variance proxy of a Bernoulli(q) variable, for one side of an interval, and its slope."""
+    q = jnp.clip(q, 1e-30, 1 - jnp.finfo(q.dtype).epsneg)
+    odd, variance = 1 - 2 * q, q * (1 - q)
+    log_odds = jnp.log((1 - q) / q)
+    proxy = odd / (2 * log_odds)
+    slope = (proxy / variance - 1) / log_odds
+    is_central, is_variance = abs(odd) < 0.05, (side > 0) & (odd <= 0)  # Near q = 1/2 the formula is 0 / 0.
+    proxy = jnp.where(is_central, 1 / 4 - odd**2 * (1 / 12 + odd**2 / 45), proxy)
+    slope = jnp.where(is_central, odd / 3, slope)
+    return jnp.where(is_variance, variance, proxy), jnp.where(is_variance, odd, slope)
 
 
 def _time_uniform(n: Array, level: Any) -> Array:

@@ -10,6 +10,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike, Float
 
+from jaxrl_tab.primitives import backends
 from jaxrl_tab import checks
 from jaxrl_tab.confidence.rows import ConfidenceSet, Rows, check_estimate, check_rows
 from jaxrl_tab.primitives import arrays, compiling
@@ -132,7 +133,7 @@ def _skim(rows: Rows, values: Array, amount: Array, *, removed: bool = False) ->
         return shares, arrays.fold(jnp.add, shares * worth)
 
     order = arrays.argsort(values)
-    if not compiling.on_cpu():
+    if not backends.current().is_cpu:
         mass = rows.mass[order]
         shares = jnp.zeros_like(mass).at[order].set(share(mass, mass.cumsum(0) - mass))
         return shares, (shares * values[:, None]).sum(0)

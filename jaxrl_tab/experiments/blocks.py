@@ -87,7 +87,8 @@ def _start(setup: Setup, key_data: Array, stops: Array) -> Course:
         words = seed_words(jax.random.wrap_key_data(key_data, impl="threefry2x32"))
         return driver.start(setup, words, len(stops))
 
-    return compiling.as_one_kernel(begin)
+    with setup.backend.in_force():
+        return compiling.as_one_kernel(begin)
 
 
 def advance(setup: Setup, course: Course, stops: Array, allowance: Array) -> tuple[Course, Status]:
@@ -98,8 +99,9 @@ def advance(setup: Setup, course: Course, stops: Array, allowance: Array) -> tup
 
 def _conclude(setup: Setup, course: Course) -> tuple[Array, Array]:
     """The policy that the agent would play next, and its visits to each pair."""
-    policy = compiling.as_one_kernel(lambda: driver.learned_policy(setup, course.run))
-    return policy, driver.visits_to_pairs(setup, course.run)
+    with setup.backend.in_force():
+        policy = compiling.as_one_kernel(lambda: driver.learned_policy(setup, course.run))
+        return policy, driver.visits_to_pairs(setup, course.run)
 
 
 def _bytes_of_a_run(setup: Setup, n_checkpoints: int, recorded: int) -> int:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from jaxrl_tab.primitives.backends import Backend
 from jaxrl_tab import agents, checks
 from jaxrl_tab.agents import code_digest
 from jaxrl_tab.agents.fingerprint import fingerprint, report_shapes, traced_as
@@ -248,8 +249,8 @@ class Cell:
 
     @functools.cached_property
     def _methods(self) -> Methods:
-        with jax.default_device(self._device):
-            return Methods.of(self.agent, self.environment.single, self.schedule, self.precision)
+        backend = Backend.for_platform(self.platform)
+        return Methods.of(self.agent, self.environment.single, self.schedule, self.precision, backend)
 
     @property
     def _device(self) -> Any:

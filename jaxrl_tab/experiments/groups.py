@@ -7,7 +7,6 @@ import numpy as np
 
 from jaxrl_tab.experiments import blocks, devices, programs, recordings
 from jaxrl_tab.experiments.cells import Cell
-from jaxrl_tab.primitives import compiling
 
 _FIRST_BLOCK_STEPS = 2**26  # Even a slow agent plays that many within a minute.
 _LONGEST_BLOCK_SECONDS = 1.0  # On a CPU, between two chances to save.
@@ -19,8 +18,8 @@ class Group:
 
     def __init__(self, example: Cell, runs: np.ndarray) -> None:
         self.example, self.runs, own = example, runs, devices.local(example.platform)
-        n_checkpoints, pretends = len(example.schedule.checkpoints), compiling.pretends_accelerator()
-        self.in_turn = example.platform == "cpu" and not pretends
+        n_checkpoints = len(example.schedule.checkpoints)
+        self.in_turn = example.outline.backend.is_cpu
         """Whether a block's runs are played one after another, so that its padding costs nothing."""
         self.workers = devices.cores() if self.in_turn and len(own) == 1 else 1
         recorded = sum(map(math.prod, recordings.shapes(example).values()))
@@ -29,7 +28,7 @@ class Group:
         else:
             each = blocks.width(example.outline, n_checkpoints, math.ceil(len(runs) / len(own)), own[0], recorded)
         self.width = each * len(own)
-        shape = programs.Shape(example.shape, example.fingerprint, n_checkpoints, self.width, own, pretends)
+        shape = programs.Shape(example.shape, example.fingerprint, n_checkpoints, self.width, own)
         self.programs = programs.of_shape(shape)
         self.pace = self.programs.paces.setdefault(example.schedule.steps, programs.Pace())
 

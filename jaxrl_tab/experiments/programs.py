@@ -15,7 +15,6 @@ import numpy as np
 from jaxrl_tab.agents import code_digest
 from jaxrl_tab.agents.fingerprint import traced_as
 from jaxrl_tab.experiments import blocks, devices, program_cache
-from jaxrl_tab.primitives import compiling
 
 _SHAPES_IN_MEMORY = 256  # Each holds memory maps, of which a process may have only so many.
 _tracing = threading.Lock()  # Tracing holds Python's own lock, so two at once would only finish both late.
@@ -31,7 +30,6 @@ class Shape(NamedTuple):
     n_checkpoints: int
     width: int
     devices: tuple[Any, ...]
-    pretends_accelerator: bool
 
 
 @dataclasses.dataclass
@@ -56,8 +54,7 @@ class Programs:
     @contextlib.contextmanager
     def settings(self) -> Iterator[None]:
         """JAX's settings belong to a thread, so each that traces for this shape needs these."""
-        shaped = compiling.accelerator_settings() if self.shape.pretends_accelerator else contextlib.nullcontext()
-        with jax.enable_x64(True), jax.default_device(self.shape.devices[0]), shaped:
+        with jax.enable_x64(True), jax.default_device(self.shape.devices[0]):
             yield
 
     def get(self, name: str, package: Callable[[], str]) -> Any:
@@ -77,7 +74,7 @@ class Programs:
         target = [device.id for device in shape.devices], device.device_kind, device.client.platform_version
         if is_built_in := shape.fingerprint is None:
             structure, leaves = shape.setup
-            description = str(structure), leaves, shape.n_checkpoints, shape.width, shape.pretends_accelerator
+            description = str(structure), leaves, shape.n_checkpoints, shape.width
             key = program_cache.key(name, package, target, description)
         else:  # Nothing short of the program itself is sure to show every edit to a user's code.
             lowered = self._lowered(name, package)

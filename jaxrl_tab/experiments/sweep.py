@@ -26,7 +26,6 @@ from jaxrl_tab.experiments.store import SavedWorkWarning, Store
 from jaxrl_tab.experiments.tally import Rows, Tally
 from jaxrl_tab.formats import files
 from jaxrl_tab.mdp import Model, changing
-from jaxrl_tab.primitives import compiling
 from jaxrl_tab.simulation.accounting import JaxrlTabWarning
 from jaxrl_tab.simulation.methods import PRECISIONS
 from jaxrl_tab.simulation.recording import recordable, usual_room
@@ -148,7 +147,7 @@ class Sweep:
                 reports = {name for cell in cells for name in cell.traced.reports}  # Checked before any run.
                 reports.update(recordings.checked_names(cells, self.n_runs))
                 compiler = claim.enter_context(contextlib.closing(Compiler()))
-                is_all_on_cpu = "cpu" in (device, devices.accelerator()) and not compiling.pretends_accelerator()
+                is_all_on_cpu = "cpu" in (device, devices.accelerator()) and cells[0].outline.backend.is_cpu
                 if is_all_on_cpu and not (out and Path(out).exists()):  # The models are solved while that compiles.
                     Group(cells[0], np.arange(1)).prepare(compiler)
                 frame = self._frame(cells, None if shard is None else f"{index}/{count}")

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxrl_tab.primitives import compiling
+from jaxrl_tab.primitives import backends, compiling
 
 _UNROLLED_AXIS = 16
 _COUNTING_SORT = 256
@@ -82,7 +82,7 @@ def add_at(counts: Array, index: Array, amount: Any) -> Array:
 
 def tally(counts: Array, indices: Array, amounts: Array | None = None) -> Array:
     """Add one, or the matching amount, to `counts[i]` for every i in `indices`."""
-    if not compiling.on_cpu():
+    if not backends.current().is_cpu:
         added = 1 if amounts is None else amounts.astype(counts.dtype)
         return counts.at[indices].add(added, mode="promise_in_bounds", wrap_negative_indices=False)
 
@@ -96,7 +96,7 @@ def tally(counts: Array, indices: Array, amounts: Array | None = None) -> Array:
 def fold(combine: Callable[[Array, Array], Array], array: Array, axis: int = 0) -> Array:
     """Reduce an axis by `jnp.add`, `jnp.maximum` or `jnp.minimum`. A short one is unrolled, and vectorises."""
     # An accelerator's own sum may round differently in a wider batch, so there long sums are halved in a set order.
-    is_ordered = combine is jnp.add and not compiling.on_cpu() and jnp.issubdtype(array.dtype, jnp.floating)
+    is_ordered = combine is jnp.add and not backends.current().is_cpu and jnp.issubdtype(array.dtype, jnp.floating)
     while is_ordered and array.shape[axis] > _UNROLLED_AXIS:
         array = jnp.moveaxis(fold(combine, _in_rows(jnp.moveaxis(array, axis, 0), _UNROLLED_AXIS)), 0, axis)
     if array.shape[axis] > _UNROLLED_AXIS:
@@ -108,7 +108,7 @@ def fold(combine: Callable[[Array, Array], Array], array: Array, axis: int = 0) 
 def sum_of_terms(term: Callable[..., Array], *tables: Array) -> Array:
     """`term(*tables).sum(0)`. A CPU adds a few rows at a time to one running sum, and never stores the terms."""
     count = len(tables[0])
-    if not compiling.on_cpu() or count <= _UNROLLED_AXIS:
+    if not backends.current().is_cpu or count <= _UNROLLED_AXIS:
         return fold(jnp.add, term(*tables))
     first = (count - 1) % _ADDED_AT_ONCE + 1
 
@@ -126,7 +126,7 @@ def sum_of_terms(term: Callable[..., Array], *tables: Array) -> Array:
 def sum_all(array: Array) -> Array:
     """The sum of a float array of any size, in a form that can be part of one kernel."""
     flat = array.ravel()
-    if compiling.on_cpu() and len(flat) > compiling.LARGEST_REDUCTION:
+    if backends.current().is_cpu and len(flat) > compiling.LARGEST_REDUCTION:
         rows = _in_rows(flat, -(-len(flat) // _SUMMED_AT_ONCE))
         flat = lax.scan(lambda so_far, row: (so_far + row, None), jnp.zeros_like(rows[0]), rows)[0]
     return fold(jnp.add, flat)
@@ -135,7 +135,7 @@ def sum_all(array: Array) -> Array:
 def extremes(values: Array) -> tuple[Array, Array]:
     """The least and the largest entry of a vector. Long ones are first folded, since that vectorises."""
     size = len(values)
-    if size < 4 * _UNROLLED_AXIS or not compiling.on_cpu():
+    if size < 4 * _UNROLLED_AXIS or not backends.current().is_cpu:
         return values.min(), values.max()
     width = -(-size // _UNROLLED_AXIS)
     parts = [values[start : start + width] for start in (*range(0, size - width, width), size - width)]
@@ -170,7 +170,7 @@ def argmax(scores: Array) -> Array:
 
 def running_sum(rows: Array) -> Array:
     """The cumulative sum down the first axis."""
-    if not compiling.on_cpu():
+    if not backends.current().is_cpu:
         return jnp.cumsum(rows, 0, dtype=rows.dtype)
     return lax.scan(lambda so_far, row: (so_far + row,) * 2, jnp.zeros_like(rows[0]), rows)[1]
 
@@ -199,7 +199,7 @@ def precedes(value: Array, index: Any, other_value: Array, other_index: Any) -> 
 
 def _is_cheaper_to_rewrite(table: Array) -> bool:
     """On an accelerator a write to one entry is a kernel of its own, whereas a select joins its neighbours."""
-    return not compiling.on_cpu() and table.size <= _REWRITTEN_ENTRIES
+    return not backends.current().is_cpu and table.size <= _REWRITTEN_ENTRIES
 
 
 def _in_rows(array: Array, n_rows: int) -> Array:

@@ -17,6 +17,8 @@ from jax.custom_batching import custom_vmap
 from jax.experimental.xla_metadata import set_xla_metadata
 from jax.extend.core import Jaxpr, JaxprEqn, jaxprs_in_params
 
+from jaxrl_tab.primitives import backends
+
 T = TypeVar("T")
 
 # XLA hands larger floating-point reductions to a library that a native function cannot call.
@@ -34,18 +36,6 @@ _SAFE_PRIMITIVES = frozenset(
     sub tanh tile transpose unstack while xla_metadata_value xor""".split()  # noqa: SIM905
 )
 
-_pretend_accelerator = jax.make_user_context(default_value=False)
-
-
-def accelerator_settings() -> contextlib.AbstractContextManager:
-    """Trace the code that an accelerator would get, whatever the device: for tests and for export."""
-    return _pretend_accelerator(True)
-
-
-def pretends_accelerator() -> bool:
-    """Whether `accelerator_settings` is in force in this thread."""
-    return bool(_pretend_accelerator.value)
-
 
 @contextlib.contextmanager
 def on_host(*, float64: bool) -> Iterator[None]:
@@ -58,20 +48,13 @@ def on_host(*, float64: bool) -> Iterator[None]:
         yield
 
 
-def on_cpu() -> bool:
-    """Whether the code being traced should be shaped for a CPU."""
-    device = jax.config.jax_default_device  # type: ignore[attr-defined]
-    platform = getattr(device, "platform", device) or jax.default_backend()
-    return platform == "cpu" and not pretends_accelerator()
-
-
 def as_one_kernel(compute: Callable[[], T]) -> T:
     """Return `compute()`, compiled as one native function on a CPU if all its operations allow it.
 
     Under `vmap` on a CPU the batch is worked through in turn, so that no member waits for the slowest.
     Must be called under `jit`. Not differentiable.
     """
-    if not on_cpu():
+    if not backends.current().is_cpu:
         return compute()
     traced, shapes = jax.make_jaxpr(compute, return_shape=True)()
     names, results = [*traced.jaxpr.constvars, *traced.jaxpr.invars], traced.jaxpr.outvars
@@ -109,7 +92,8 @@ def as_one_kernel(compute: Callable[[], T]) -> T:
                 x[None] for x in call([x[0] if mapped else x for x, mapped in zip(inputs, batched[0], strict=True)])
             ]
         else:
-            outputs = as_one_kernel(lambda: lax.map(member, jnp.arange(size)))
+            with backends.Backend.CPU.in_force():  # JAX may call this rule long after the run's own context has closed.
+                outputs = as_one_kernel(lambda: lax.map(member, jnp.arange(size)))
         return outputs, [True] * len(outputs)
 
     return jax.tree.unflatten(jax.tree.structure(shapes), call(list(traced.consts)))
@@ -131,7 +115,7 @@ def while_loop(proceed: Callable[[T], Any], body: Callable[[T], T], start: T) ->
 
 def scan(body: Callable[[T, Any], tuple[T, Any]], start: T, xs: Any, **options: Any) -> tuple[T, Any]:
     """`lax.scan`, as one kernel where possible. An accelerator takes several turns in each launch of the body."""
-    unroll = 1 if on_cpu() else _TURNS_UNROLLED
+    unroll = 1 if backends.current().is_cpu else _TURNS_UNROLLED
     return as_one_kernel(lambda: lax.scan(body, start, xs, unroll=unroll, **options))
 
 
@@ -140,7 +124,7 @@ def when(condition: Array, change: Callable[[T], T], value: T) -> T:
 
     A batch on an accelerator skips the work if none of its members needs it.
     """
-    if on_cpu():
+    if backends.current().is_cpu:
         return lax.cond(condition, change, lambda old: old, value)
     return lax.cond(in_any_member(condition), lambda old: select(condition, change(old), old), lambda old: old, value)
 
@@ -169,12 +153,12 @@ def in_any_member(condition: Array) -> Array:
     A loop on this predicate need not select over its carry at every turn, but its body must leave finished
     members unchanged. On a CPU the members take turns, and this is the condition itself.
     """
-    return condition if on_cpu() else _batch_total(condition.astype(jnp.int32)) > 0
+    return condition if backends.current().is_cpu else _batch_total(condition.astype(jnp.int32)) > 0
 
 
 def has_quorum(is_waiting: Array, is_active: Array) -> Array:
     """Whether this member is waiting, and with it enough of the batch's active members to be served."""
-    if on_cpu():
+    if backends.current().is_cpu:
         return is_waiting
     waiting, active = _batch_total(jnp.stack([is_waiting, is_active]).astype(jnp.int32))
     return is_waiting & (_QUORUM * waiting >= active)

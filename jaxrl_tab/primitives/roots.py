@@ -11,7 +11,7 @@ _BISECTIONS = 64
 
 
 def increasing_root(
-    value_and_slope: Callable[[Array], tuple[Array, Array]], low: Array, high: Array, guess: Array, tolerance: float
+    value_and_slope: Callable[[Array], tuple[Array, Array]], low: Array, high: Array, guess: Array, tolerance: Any
 ) -> Array:
     """Where each increasing function crosses zero in [low, high], or the nearer end if it does not.
 

@@ -16,7 +16,7 @@ from jaxrl_tab.simulation.walker import Progress, Walker
 def start(setup: Setup, run: Run) -> Run:
     """A blank run, with all that this loop carries."""
     run = phases.start(setup, run)
-    if not compiling.on_cpu() and setup.sampler.long is None:
+    if not setup.backend.is_cpu and setup.sampler.long is None:
         walker, progress = _walker(setup, run, run.time)
         run = run._replace(pending=flat_walker.blank(walker, progress))
     return run._replace(log=setup.recorder.blank(run)) if setup.recorder else run
@@ -36,7 +36,7 @@ def advance(setup: Setup, earlier: Run, stop: Array) -> Run:
 def _walk(setup: Setup, run: Run, stop: Array, is_new: Array) -> Run:
     """Let the walker follow the phase's chain, and add its counts to the run's."""
     walker, before = _walker(setup, run, stop)
-    if compiling.on_cpu():
+    if setup.backend.is_cpu:
         after, pending = compiling.as_one_kernel(lambda: walker.walk(before)), None
     else:
         after, pending = flat_walker.take_turn(walker, before, run.pending, is_new, run.time < stop)
@@ -68,7 +68,8 @@ def _walker(setup: Setup, run: Run, stop: Array) -> tuple[Walker, Progress]:
         chain=induced,
         table=chain.alias_table(sampler, phase.policy, induced),
         lanes=Lanes.for_table(n_states * width) if setup.methods.lanes and not phase.is_brief else None,
-        costs=Costs.of(n_states, sampler.n_outcomes) if leaps else None,
+        costs=Costs.of(n_states, sampler.n_outcomes, setup.backend) if leaps else None,
+        backend=setup.backend,
     )
     # To stop as soon as a budget is spent, hold back its last unit. The step that is then refused is the last.
     budget = chain.to_slots(phase.budget - phase.used - phase.stop_when_spent, phase.policy)

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxrl_tab.primitives import backends
 from jaxrl_tab.agents.base import Agent
 from jaxrl_tab.mdp import MDP, Model, Staged, require_one
 from jaxrl_tab.simulation import accounting, driver, sampler
@@ -104,7 +105,7 @@ class _Trial:
     def endings(self, mdp: Model, steps: int, stops: Iterable[int], batch: bool = False) -> Iterator[_Ending]:
         """Play a run of so many steps to each stop, if `_WORK` suffices, with the checks that every run must pass."""
         schedule = self.schedule(steps)
-        methods = Methods.of(self.agent, mdp, schedule, "auto")._replace(lanes=False)
+        methods = Methods.of(self.agent, mdp, schedule, "auto", backends.current())._replace(lanes=False)
         solve = Reference.of if self.agent.is_told_solution else Reference.blank  # Nothing here reads the regret.
         reference = solve(mdp, self.schedule(_STEPS))
         for stop in stops:

@@ -37,8 +37,9 @@ class Course(NamedTuple):
 def start(setup: Setup, words: Array, n_checkpoints: int) -> Course:
     """A run before its first step."""
     first = switches.in_force(setup, None)
-    run = _loop(setup).start(first, switches.start(setup, blank_run(first, words)))
-    shapes = jax.eval_shape(_read, first, run)
+    with setup.backend.in_force():
+        run = _loop(setup).start(first, switches.start(setup, blank_run(first, words)))
+        shapes = jax.eval_shape(_read, first, run)
     readings = jax.tree.map(lambda shape: jnp.zeros((n_checkpoints, *shape.shape), shape.dtype), shapes)
     return Course(run, jnp.int32(0), readings)
 
@@ -57,7 +58,7 @@ def play(setup: Setup, course: Course, stops: Array, allowance: Any = UNLIMITED)
         index = jnp.minimum(now.reached, last)
         checkpoint, current = arrays.take(stops, index), switches.in_force(setup, now.run)
         stop = switches.next_stop(setup, now.run, checkpoint)
-        if compiling.on_cpu():
+        if setup.backend.is_cpu:
             run = lax.while_loop(
                 lambda run: (run.time < stop) & (run.work < limit), lambda run: advance(current, run, stop), now.run
             )
@@ -73,7 +74,7 @@ def play(setup: Setup, course: Course, stops: Array, allowance: Any = UNLIMITED)
 
         # A reading that comes too early is overwritten on arrival, and one that comes again is the same.
         arrives = (run.time == checkpoint) & (now.reached <= last)
-        if compiling.on_cpu():
+        if setup.backend.is_cpu:
             readings = record(now.readings)
         else:
             readings = lax.cond(compiling.in_any_member(arrives), record, lambda same: same, now.readings)
@@ -82,7 +83,8 @@ def play(setup: Setup, course: Course, stops: Array, allowance: Any = UNLIMITED)
     def proceed(now: Course) -> Array:
         return compiling.in_any_member((now.reached <= last) & (now.run.work < limit))
 
-    return compiling.while_loop(proceed, turn, course)
+    with setup.backend.in_force():
+        return compiling.while_loop(proceed, turn, course)
 
 
 def learned_policy(setup: Setup, run: Run) -> Array:

@@ -71,7 +71,7 @@ def _play_many(setup: Setup, episode: _Episode, end: Array) -> _Episode:
     """Leap if that pays, and otherwise play side by side for as long as episodes are quiet."""
     run, horizon, leaps = episode.run, setup.task.H, jnp.bool(False)
     if setup.methods.leaps and run.counts.size <= episodic_leap.MAX_ENTRIES:
-        cost = Costs.of(setup.task.n_states, setup.sampler.n_outcomes).episodes
+        cost = Costs.of(setup.task.n_states, setup.sampler.n_outcomes, setup.backend).episodes
         left, held = (end - run.time) // horizon, (run.time - run.phase.steady_since) // horizon
         trusted = jnp.where(held >= _SPLITS_RISKED * cost, _LEAP_GROWTH * held, 0)
         length = jnp.where(_watched(run).any(), jnp.minimum(left, trusted), left)
@@ -80,7 +80,7 @@ def _play_many(setup: Setup, episode: _Episode, end: Array) -> _Episode:
         # Come back to see whether a leap pays by then.
         end = jnp.minimum(end, run.time + horizon * int(_SPLITS_RISKED * cost))
 
-    lanes = max(1, min(_CPU_LANES if compiling.on_cpu() else _ACCELERATOR_LANES, _STEPS_SIDE_BY_SIDE // horizon))
+    lanes = max(1, min(_CPU_LANES if setup.backend.is_cpu else _ACCELERATOR_LANES, _STEPS_SIDE_BY_SIDE // horizon))
     end = jnp.minimum(end, run.time + max(1, _LONGEST_STRETCH // horizon) * horizon)
 
     def batch(carry: tuple[Run, Array]) -> tuple[Run, Array]:
@@ -90,7 +90,7 @@ def _play_many(setup: Setup, episode: _Episode, end: Array) -> _Episode:
         return carry[1] & ((end - carry[0].time) // horizon > min(8, lanes // 4))
 
     first = episode.run, (run.phase.quiet >= 4) & ~leaps
-    if compiling.on_cpu():
+    if setup.backend.is_cpu:
         return episode._replace(run=compiling.while_loop(is_promising, batch, first)[0])
     return episode._replace(run=compiling.when(is_promising(first), batch, first)[0])
 

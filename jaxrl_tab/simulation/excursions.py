@@ -12,6 +12,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
+from jaxrl_tab.primitives.backends import Backend
 from jaxrl_tab.primitives import arrays, compiling, matrices
 from jaxrl_tab.simulation.chain import Chain, Walk
 
@@ -19,6 +20,7 @@ MAX_STATES = 4096  # Past this, the dense matrix of expected visits is too large
 _MAX_OUTCOMES = 2**24
 _GIVING_UP = 1e-12  # The chance at each step; it keeps visits finite where the walk never comes back.
 _LONGEST_BURST = 1e7  # Bursts are walked step by step, so longer ones would hold up Ctrl-C.
+_PRODUCTS_IN_A_STEP = 40  # The multiplications in a matrix that take a CPU as long as one plain step.
 _MOVE_COST = 2  # The plain steps that take as long as one single step of a leap.
 _STEPS_PER_BURST = 25  # About 4 z^2: the bursts of each state that a leap leaves to single steps.
 
@@ -34,20 +36,20 @@ class Costs(NamedTuple):
     """Taking one step back."""
     caution: float
     """The least z^2. A batch on an accelerator waits for any member's bad luck, so there it is larger."""
-
-    @property
-    def episodes(self) -> float:
-        """The episodes that, played side by side, take as long as a leap over any number of them."""
-        return 2 * self.layer if compiling.on_cpu() else 10_000
+    episodes: float
+    """Not in steps: the episodes that, played side by side, take as long as a leap over any number of them."""
 
     @classmethod
-    def of(cls, n_states: int, n_outcomes: int) -> "Costs":
-        """For a chain with up to this many outcomes in each state, on the device at hand."""
-        if not compiling.on_cpu():
-            return cls(survey=4000 + 100 * n_states, leap=12_000, layer=50 * n_states, undo=3000, caution=8)
-        layer = 60 + n_states * (4 * n_outcomes + n_states / 40)
-        survey = 100 + n_states**3 / 40
-        return cls(survey, leap=100 + 2 * layer + 25 * n_states, layer=layer, undo=5, caution=1.5)
+    def of(cls, n_states: int, n_outcomes: int, backend: Backend) -> "Costs":
+        """For a chain with up to this many outcomes in each state."""
+        if not backend.is_cpu:  # Counted in kernels, which cost an accelerator more than their arithmetic does.
+            survey, layer = 4000 + 100 * n_states, 50 * n_states
+            return cls(survey, leap=12_000, layer=layer, undo=3000, caution=8, episodes=10_000)
+        # A layer draws a binomial for each outcome and multiplies by an (S, S) matrix, which a survey inverts.
+        layer = 60 + n_states * (4 * n_outcomes + n_states / _PRODUCTS_IN_A_STEP)
+        survey = 100 + n_states**3 / _PRODUCTS_IN_A_STEP
+        leap = 100 + 2 * layer + _STEPS_PER_BURST * n_states
+        return cls(survey, leap=leap, layer=layer, undo=5, caution=1.5, episodes=2 * layer)
 
 
 def can_leap(n_states: int, n_outcomes: int) -> bool:

@@ -54,7 +54,7 @@ def take_turn(
         is_new: Whether the phase has just begun.
         is_active: Whether the run is unfinished.
     """
-    steps = _CHUNKS_IN_A_TURN * stepping.chunk_size(walker.table)
+    steps = _CHUNKS_IN_A_TURN * stepping.chunk_size(walker.table, walker.backend)
     if pending is None:
         return walker.follow(start, jnp.uint32(0), jnp.int32(steps))._replace(work=jnp.int64(steps)), None
     progress = compiling.select(is_new, _without_walk(start), pending.progress)._replace(walk=start.walk)

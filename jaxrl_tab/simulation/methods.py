@@ -6,7 +6,7 @@ import numpy as np
 
 from jaxrl_tab import agents, checks
 from jaxrl_tab.mdp import Model
-from jaxrl_tab.primitives import compiling
+from jaxrl_tab.primitives.backends import Backend
 from jaxrl_tab.simulation import sampler
 from jaxrl_tab.simulation.excursions import Costs
 from jaxrl_tab.simulation.schedule import Schedule
@@ -31,25 +31,24 @@ class Methods(NamedTuple):
     """In which the simulator keeps its counts."""
     lanes: bool
     leaps: bool
+    backend: Backend
 
     @classmethod
-    def of(cls, agent: agents.Agent, mdp: Model, schedule: Schedule, precision: str) -> "Methods":
-        """The methods for an agent on a model, on the device at hand."""
+    def of(cls, agent: agents.Agent, mdp: Model, schedule: Schedule, precision: str, backend: Backend) -> "Methods":
+        """The methods for an agent on a model."""
         precision = chosen_precision(agent, mdp, schedule, precision)
         count_type = "int32" if schedule.steps <= checks.MAX_INT32 else "int64"
-        if isinstance(agent, agents.StepAgent):
-            return cls(precision, count_type, lanes=False, leaps=False)
-        if sampler.tables_of(mdp).long_rows is not None:
-            return cls(precision, count_type, lanes=False, leaps=False)
-        costs = Costs.of(mdp.n_states, sampler.n_outcomes(mdp))
+        plain = cls(precision, count_type, lanes=False, leaps=False, backend=backend)
+        if isinstance(agent, agents.StepAgent) or sampler.tables_of(mdp).long_rows is not None:
+            return plain
+        costs = Costs.of(mdp.n_states, sampler.n_outcomes(mdp), backend)
         if schedule.horizon is not None:
-            return cls(precision, count_type, True, schedule.length >= _LEAPS_OF_EPISODES_IN_A_RUN * costs.episodes)
-        if not compiling.on_cpu():
-            return cls(precision, count_type, False, schedule.steps >= _LEAPS_IN_A_RUN_ON_ACCELERATORS * costs.leap)
+            return plain._replace(lanes=True, leaps=schedule.length >= _LEAPS_OF_EPISODES_IN_A_RUN * costs.episodes)
+        if not backend.is_cpu:
+            return plain._replace(leaps=schedule.steps >= _LEAPS_IN_A_RUN_ON_ACCELERATORS * costs.leap)
         leaps = schedule.steps >= _LEAPS_IN_A_RUN * (costs.leap + costs.survey)
         is_long = schedule.steps >= min(_STEPS_FOR_LANES_PER_PAIR * mdp.n_states * mdp.n_actions, _STEPS_FOR_LANES)
-        lanes = is_long and not (leaps and costs.leap <= _LEAP_THAT_REPLACES_LANES)
-        return cls(precision, count_type, lanes, leaps)
+        return plain._replace(lanes=is_long and not (leaps and costs.leap <= _LEAP_THAT_REPLACES_LANES), leaps=leaps)
 
 
 def chosen_precision(agent: agents.Agent, mdp: Model, schedule: Schedule, precision: str) -> str:

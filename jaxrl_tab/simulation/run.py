@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
+from jaxrl_tab.primitives.backends import Backend
 from jaxrl_tab import checks
 from jaxrl_tab.agents.messages import Task
 from jaxrl_tab.mdp import MDP, Staged
@@ -62,6 +63,10 @@ class Setup:
     """Static, so that the step agents of a batch stay in lockstep."""
     all_samplers: Sampler | None = None
     """Those of every stretch, once one has been picked."""
+
+    @property
+    def backend(self) -> Backend:
+        return self.methods.backend
 
 
 class Regrets(NamedTuple):

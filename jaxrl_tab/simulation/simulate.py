@@ -14,7 +14,7 @@ from jaxrl_tab import checks
 from jaxrl_tab.agents import scal
 from jaxrl_tab.agents.base import Agent, PhasedAgent
 from jaxrl_tab.mdp import Model, changing, require_one
-from jaxrl_tab.primitives import compiling, precision
+from jaxrl_tab.primitives import backends, compiling, precision
 from jaxrl_tab.simulation import accounting, driver, sampler
 from jaxrl_tab.simulation.accounting import Reference
 from jaxrl_tab.simulation.methods import Methods
@@ -101,7 +101,7 @@ def simulate(
     if not checks.is_traced(model):
         model = model.on_host()
         reference = Reference.of(model, schedule)
-    methods = Methods.of(agent, model, schedule, "float64" if precision.is_float64() else "auto")
+    methods = Methods.of(agent, model, schedule, "float64" if precision.is_float64() else "auto", backends.current())
     play = functools.partial(_simulate, schedule=schedule, room=room, methods=methods)
     with accounting.as_edited(agent, model, schedule, methods):
         result = precision.in_float64(play, agent, model, reference, seed_words(checks.key(key)), epsilon)

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Int, UInt32
 
+from jaxrl_tab.primitives.backends import Backend
 from jaxrl_tab.primitives import arrays, compiling
 from jaxrl_tab.simulation import sampling
 from jaxrl_tab.simulation.chain import Walk
@@ -19,19 +20,19 @@ _COMPOSED_ENTRIES = 2**13  # Steps times states, which is what composing them co
 _LONGEST_CHUNK = 1024
 
 
-def chunk_size(table: AliasTable) -> int:
+def chunk_size(table: AliasTable, backend: Backend) -> int:
     """How many steps have their random words drawn together."""
-    if compiling.on_cpu():
+    if backend.is_cpu:
         return CPU_CHUNK
     if table.n_rows > _COMPOSED_STATES:
         return _ROW
     return min(_LONGEST_CHUNK, max(_COMPOSED_ENTRIES // sampling.power_of_two(table.n_rows), 8 * _ROW))
 
 
-def follow(table: AliasTable, walk: Walk, lane: Array, steps: Array | int) -> Walk:
+def follow(table: AliasTable, walk: Walk, lane: Array, steps: Array | int, backend: Backend) -> Walk:
     """Follow one lane of the walk's words for about `steps` steps, and stop exactly where the walk ends."""
-    chunk = chunk_size(table)
-    play = play_in_turn if compiling.on_cpu() else play_at_once
+    chunk = chunk_size(table, backend)
+    play = play_in_turn if backend.is_cpu else play_at_once
 
     def run_chunk(carry: tuple[Array, Walk]) -> tuple[Array, Walk]:
         time, walk = carry
@@ -77,7 +78,10 @@ def play_in_turn(table: AliasTable, walk: Walk, words: Array, room: Array) -> Wa
 def play_at_once(table: AliasTable, walk: Walk, words: Array, room: Array) -> Walk:
     """The same steps without a loop, each turn of which would cost an accelerator a round trip."""
     first = jnp.uint32(walk.state) * table.width
-    path = _compose(table, first, words) if table.n_rows <= _COMPOSED_STATES else trace(table, first, words)
+    if table.n_rows <= _COMPOSED_STATES:
+        path = _compose(table, first, words)
+    else:
+        path = jnp.stack(list(itertools.accumulate([first, *words], table.draw_after)))
     places, order = table.place(path[:-1], path[1:]), jnp.arange(len(words), dtype=jnp.int32)
     slots = places // (walk.counts.size // walk.budget.size)
     taken = jnp.minimum(_first_refused(slots.reshape(-1, min(_ROW, len(words))), walk.budget), room)
@@ -93,8 +97,6 @@ def play_at_once(table: AliasTable, walk: Walk, words: Array, room: Array) -> Wa
 
 def trace(table: AliasTable, entries: Array, words: Array) -> Array:
     """The entries that walks pass through: the given ones, and one more for each word."""
-    if not compiling.on_cpu():
-        return jnp.stack(list(itertools.accumulate([entries, *words], table.draw_after)))
     last, path = lax.scan(lambda entries, words: (table.draw_after(entries, words), entries), entries, words)
     return jnp.concatenate([path, last[None]])
 

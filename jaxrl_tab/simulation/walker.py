@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
+from jaxrl_tab.primitives.backends import Backend
 from jaxrl_tab.primitives import arrays, compiling, counts
 from jaxrl_tab.simulation import leap, stepping, taking_back
 from jaxrl_tab.simulation.chain import Chain, Walk
@@ -54,6 +55,7 @@ class Walker(NamedTuple):
     """`None` to do without them."""
     costs: Costs | None
     """`None` to do without leaps."""
+    backend: Backend
 
     def start(self, walk: Walk, history: Int[Array, " S*slots"]) -> Progress:
         """A walk with `history` as its earlier visits under the same chain."""
@@ -96,7 +98,7 @@ class Walker(NamedTuple):
 
     def follow(self, progress: Progress, lane: Array, steps: Array | int) -> Progress:
         """Take about so many plain steps, on one lane of the words."""
-        return self._advanced(progress, stepping.follow(self.table, progress.walk, lane, steps))
+        return self._advanced(progress, stepping.follow(self.table, progress.walk, lane, steps, self.backend))
 
     def _leap_while_it_pays(self, start: Progress) -> Progress:
         excursions, weights = self.survey(start), counts.Weights.of(self.chain.probabilities)
