@@ -1,6 +1,7 @@
 """Counting the work that a call does."""
 
 import contextlib
+import re
 import tempfile
 import warnings
 from pathlib import Path
@@ -17,7 +18,7 @@ def compilations():
 
     def note(event, seconds, fun_name=None, **_):
         if event.endswith("backend_compile_duration"):
-            names.append(fun_name)
+            names.append(re.sub("_[0-9a-f]{32}", "", fun_name))  # A sweep makes each name unique.
 
     jax.monitoring.register_event_duration_secs_listener(note)
     try:

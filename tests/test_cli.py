@@ -67,7 +67,7 @@ def test_shards_merge_on_the_command_line(command, tmp_path):
     ("line", "message"),
     [
         (RUN.replace("riverswim", "riverswin"), "did you mean 'riverswim'"),
-        (RUN.replace("ucrl2", "ucrl"), "valid: ucrl2, ucrl2b"),
+        (RUN.replace("ucrl2", "ucrl"), "valid: ucrl2, ucrl2-restarts"),
         (RUN.replace("ucrl2", "ucrl2:delta"), "name:key=value"),
         (RUN.replace("ucrl2", "ucrl2:detla=1"), "valid: delta, scale"),
         (RUN.replace("ucrl2", "nowhere:Agent"), "cannot import nowhere"),

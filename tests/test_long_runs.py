@@ -15,7 +15,7 @@ import jaxrl_tab as jt
 from jaxrl_tab import agents
 from jaxrl_tab.experiments import blocks
 from jaxrl_tab.experiments.cells import Cell, Environment
-from jaxrl_tab.primitives import compiling, counts
+from jaxrl_tab.primitives import backends, counts
 from jaxrl_tab.simulation import excursions, methods
 from jaxrl_tab.simulation.schedule import Schedule
 from tests.helpers import assert_same_mean
@@ -28,7 +28,7 @@ on_either_device = pytest.mark.parametrize(
 
 def sweep(mdp, agent, **options):
     """Under the accelerator's settings it runs on a real one, if there is any."""
-    device = jax.default_backend() if compiling.pretends_accelerator() else "cpu"
+    device = "cpu" if backends.Backend.for_platform("cpu").is_cpu else jax.default_backend()
     return jt.sweep({"m": mdp}, {"a": agent}, device=device, **options).squeeze(("env", "agent"))
 
 

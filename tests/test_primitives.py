@@ -8,7 +8,7 @@ import scipy.stats
 from jax import lax
 from numpy.testing import assert_allclose, assert_array_equal
 
-from jaxrl_tab.primitives import arrays, compiling, counts, matrices, precision, random
+from jaxrl_tab.primitives import arrays, backends, compiling, counts, matrices, precision, random
 from jaxrl_tab.simulation import sampling
 from tests import counting
 
@@ -66,7 +66,7 @@ def test_a_loop_becomes_one_kernel_only_if_it_can(body, native):
 
     fused = jax.jit(lambda x: compiling.as_one_kernel(lambda: loop(x, jnp.int32(1))))
     x = jnp.linspace(1, 0, 5000)
-    assert ("xla_cpu_small_call" in fused.lower(x).as_text()) == (native and compiling.on_cpu())
+    assert ("xla_cpu_small_call" in fused.lower(x).as_text()) == (native and backends.current().is_cpu)
     assert_allclose(jax.vmap(fused)(jnp.stack([x, 2 * x])), [loop(x, 0), loop(2 * x, 0)], rtol=1e-5)
 
 
@@ -118,7 +118,7 @@ def test_a_long_row_keeps_its_probabilities(float64):
     assert_allclose(implied, chances, atol=2**-30, rtol=0)
 
 
-@pytest.mark.parametrize("settings", [contextlib.nullcontext, compiling.accelerator_settings])
+@pytest.mark.parametrize("settings", [contextlib.nullcontext, backends.accelerator_settings])
 def test_the_plain_linear_algebra_agrees_with_numpy(settings, float64):
     rng = np.random.default_rng(0)
     values, columns, long = rng.random((20, 19)), rng.integers(20, size=(20, 19), dtype=np.int32), rng.random(5001)

@@ -24,6 +24,7 @@ from tests.counting import runs_played
 
 RIVER = jt.envs.riverswim()
 FAMILY = jt.stack([RIVER.starting_at(state) for state in range(3)])
+NOW = revisions.REVISION
 TWO = {"ucrl2": agents.UCRL2(), "timid": agents.UCRL2(scale=2)}
 FIXTURES = Path(__file__).parent / "fixtures"
 posix = pytest.mark.skipif(os.name != "posix", reason="uses POSIX signals, locks or permissions")
@@ -156,12 +157,12 @@ def test_a_result_of_format_1_is_extended_but_a_changed_algorithm_is_played_agai
         sweep(out=out, agents={"ucrl2": agents.UCRL2(), "ucrl2:scale=0.1": agents.UCRL2(scale=0.2)})
     with pytest.warns(jt.JaxrlTabWarning, match="a scale below 1"):
         data = jt.Study(**json.loads(old.attrs["study"]) | {"seeds": 5}).run(out=out)
-    assert played == [2 + 5] and origins(data, "revision")[0].tolist() == [[1, 1, 1, 2, 2], [2] * 5]
+    assert played == [2 + 5] and origins(data, "revision")[0].tolist() == [[1, 1, 1, NOW, NOW], [NOW] * 5]
     assert_array_equal(data["regret"][0, 0, :3], old["regret"][0, 0])
     assert (out.parent / "r.earlier1.nc").read_bytes() == (FIXTURES / "result_v1.nc").read_bytes()
 
 
-@pytest.mark.parametrize(("psrl", "revision"), [(agents.PSRL(), 2), (agents.PSRL(prior=1), 1)])
+@pytest.mark.parametrize(("psrl", "revision"), [(agents.PSRL(), NOW), (agents.PSRL(prior=1), 1)])
 @pytest.mark.filterwarnings("ignore:some runs")
 def test_runs_under_an_old_default_count_only_where_it_is_asked_for(out, psrl, revision):
     shutil.copy(FIXTURES / "result_v1_family.nc", out)

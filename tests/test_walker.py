@@ -10,7 +10,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import jaxrl_tab as jt
-from jaxrl_tab.primitives import compiling, counts, random
+from jaxrl_tab.primitives import backends, compiling, counts, random
 from jaxrl_tab.simulation import flat_walker, leap, sampling, stepping, taking_back
 from jaxrl_tab.simulation.chain import Chain, Walk
 from jaxrl_tab.simulation.excursions import Costs, Excursions
@@ -36,7 +36,7 @@ POLICIES = {
 BUDGET = np.array([[150, 12], [110, 50], [130, 1], [140, 20]])
 CAPS = np.array([60, 45, 70, 50])
 # So cheap, and with so little caution, that short walks leap often, and often have to take steps back.
-COSTS = Costs(survey=5, leap=10, layer=2, undo=0.1, caution=0.2)
+COSTS = Costs(survey=5, leap=10, layer=2, undo=0.1, caution=0.2, episodes=4)
 LANES = Lanes(number=4, longest=12)
 
 
@@ -69,16 +69,18 @@ def one_leap(p, policy, secret, boldness):
         return jnp.where(room > 30, jnp.clip(boldness * room + balance, 0, room), 0).astype(int)
 
     now = leap.draw_layers(chain, weights, start, guess)
-    now = leap.move_in_turn(table, now) if compiling.on_cpu() else leap.move_at_once(table, now, True, STEPS)
-    finished = Walker(chain, table, None, None).take_back_if(taking_back.is_needed(chain, walk, now), walk, now)
+    now = leap.move_in_turn(table, now) if backends.current().is_cpu else leap.move_at_once(table, now, True, STEPS)
+    finished = Walker(chain, table, None, None, backends.current()).take_back_if(
+        taking_back.is_needed(chain, walk, now), walk, now
+    )
     return leap.land(chain, walk, finished)
 
 
 def whole_walk(p, policy, secret, steps, lanes=None, costs=None):
     """With its scale of 8 times `BUDGET`, a walk is long enough for several leaps."""
-    walker = Walker(*chain_of(p, policy), lanes, costs)
+    walker = Walker(*chain_of(p, policy), lanes, costs, backends.current())
     start = walker.start(first_walk(scale(costs) * BUDGET, scale(costs) * steps, secret), jnp.zeros(8, int))
-    if compiling.on_cpu():
+    if backends.current().is_cpu:
         return walker.walk(start).walk
 
     def turn(carry):
@@ -170,7 +172,11 @@ def test_no_leap_is_proposed_from_a_state_that_cannot_be_left():
 
     @jax.jit
     def pays(state):
-        return Excursions.survey(chain, 1).propose(chain, walk._replace(state=state), 1e9, Costs.of(4, 4), 1).pays
+        return (
+            Excursions.survey(chain, 1)
+            .propose(chain, walk._replace(state=state), 1e9, Costs.of(4, 4, backends.current()), 1)
+            .pays
+        )
 
     assert pays(1) and not pays(3)
 

@@ -5,6 +5,7 @@ import numpy as np
 
 from opponents.runs import in_parallel
 from opponents.sampling import move, random_bits
+from opponents.tables import best
 
 
 @in_parallel
@@ -14,7 +15,7 @@ def q_learning(tables: np.ndarray, r: np.ndarray, seed: int, steps: int) -> tupl
     s, n_actions = np.uint64(0), r.shape[1]
     for time in range(steps):
         bits = random_bits(np.uint64((seed << 33) + 2 * time))
-        explores, top, a = bits >> np.uint64(32) < 0.1 * 2**32, q[s].max(), 0
+        explores, top, a = bits >> np.uint64(32) < 0.1 * 2**32, best(q, s), 0
         candidates = 0
         for b in range(n_actions):
             candidates += explores or q[s, b] == top
@@ -25,6 +26,6 @@ def q_learning(tables: np.ndarray, r: np.ndarray, seed: int, steps: int) -> tupl
         following = move(tables, s, a, random_bits(np.uint64((seed << 33) + 2 * time + 1)))
         visits[s, a] += 1
         rate = np.float32(visits[s, a]) ** np.float32(-0.8)
-        q[s, a] += rate * (np.float32(r[s, a]) + np.float32(0.99) * q[following].max() - q[s, a])
+        q[s, a] += rate * (np.float32(r[s, a]) + np.float32(0.99) * best(q, following) - q[s, a])
         s = following
     return visits, 0

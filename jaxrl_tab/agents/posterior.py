@@ -45,7 +45,7 @@ def normal_rewards(key: Array, statistics: Statistics) -> tuple[Array, Array]:
 
 
 def dirichlet(key: Array, concentration: Array, *, may_be_small: bool = True) -> Array:
-    """Draws down the first axis. A concentration of 0 gets no mass. Unless `may_be_small`, the others are at least 1."""
+    """Draws down the first axis. A concentration of 0 gets no mass. Others need `may_be_small` if below 1."""
     logs = random.log_gamma(key, concentration, may_be_small=may_be_small)
     logs = compiling.materialized(jnp.where(concentration > 0, logs, -jnp.inf))
     weights = jnp.exp(logs - arrays.fold(jnp.maximum, logs))

@@ -75,5 +75,5 @@ class EpisodicPSRL(PhasedAgent):
             q_values = with_noise(means + rows.expectation(values), noise, visits, self.scale, task.H - step)
             return jnp.where(task.allowed, q_values, -jnp.inf)
 
-        q_values = backups.backward_induction(sampled, task.n_states, task.H, jnp.arange(task.H, dtype=jnp.int32))
-        return state, Plan(backups.greedy(q_values), duration=1)
+        found = backups.backward_induction(sampled, task.n_states, task.H, jnp.arange(task.H, dtype=jnp.int32))
+        return state, Plan(found.policy, duration=1)

@@ -49,4 +49,4 @@ class RLSVI(PhasedAgent):
             return reward + shrinkage * rows_at(step).expectation(values)
 
         inputs = steps, jnp.where(task.allowed, rewards, -jnp.inf), visits / weight
-        return state, Plan(backups.greedy(backups.backward_induction(perturbed, n_states, horizon, inputs)), duration=1)
+        return state, Plan(backups.backward_induction(perturbed, n_states, horizon, inputs).policy, duration=1)

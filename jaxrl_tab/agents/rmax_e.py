@@ -47,12 +47,12 @@ class RMaxE(PhasedAgent):
             q_values = jnp.where(model.known, model.rewards + model.rows.expectation(values), 1 + values[:, None])
             return jnp.where(task.allowed, q_values, -jnp.inf)
 
-        q_values = backups.backward_induction(induced, task.n_states, task.H, knowledge if per_step else None)
+        policy = backups.backward_induction(induced, task.n_states, task.H, knowledge if per_step else None).policy
         # Actions are tried in turn, so a state becomes known just when its last action reaches m.
         last = task.n_actions - 1 - arrays.first(task.allowed[:, ::-1])
         decisive = ~known[..., None] & (last[:, None] == jnp.arange(task.n_actions))
         budget = jnp.where(decisive, arrays.floats(self.m) - visits, jnp.inf)
-        return knowledge, Plan(backups.greedy(q_values), budget, least_tried=~known)
+        return knowledge, Plan(policy, budget, least_tried=~known)
 
     def report(self, state: Any, statistics: Statistics) -> dict[str, Array]:
         return {"known": self._known(statistics), "known_states": self._known(statistics).sum()}

@@ -35,12 +35,12 @@ class UCBVI(PhasedAgent):
     counts: str = episodic.counts_option()
     """Whether counts are "pooled" over the steps, or "per-step". With "auto", per step if the model is staged."""
 
-    def init(self, statistics: Statistics) -> Array:
-        """The last episode's action values."""
+    def init(self, statistics: Statistics) -> Array | None:
+        """The last episode's action values, which the paper's bonuses never let rise."""
         task = statistics.task
-        return jnp.full((task.H, *task.allowed.shape), float(task.H))
+        return None if self.bonus == "practical" else jnp.full((task.H, *task.allowed.shape), float(task.H))
 
-    def plan(self, state: Array, statistics: Statistics, key: Array) -> tuple[Any, Plan]:
+    def plan(self, state: Array | None, statistics: Statistics, key: Array) -> tuple[Any, Plan]:
         task, per_step = statistics.task, episodic.is_per_step(self.counts, statistics.task)
         estimate_at = episodic.at_each_step(
             lambda seen, step: _Estimate(seen.visits, seen.n, seen.r_hat, seen.rows, task.H - step),
@@ -59,9 +59,11 @@ class UCBVI(PhasedAgent):
 
         arrivals = _arrivals(statistics) if self.bonus == "bernstein" else None
         inputs = jnp.arange(task.H, dtype=jnp.int32), state, arrivals
-        q_values = backups.backward_induction(optimistic, task.n_states, task.H, inputs)
         visits = statistics.by_step.visits if per_step else statistics.visits
-        return q_values, Plan(backups.greedy(q_values, visits), duration=1)
+        found = backups.backward_induction(
+            optimistic, task.n_states, task.H, inputs, visits=visits, keep_q_values=state is not None
+        )
+        return found.q_values, Plan(found.policy, duration=1)
 
     def _bonus(self, model: _Estimate, task: Task, values: Array, arrivals: Any) -> Array:
         (n_states, n_actions), horizon, n = task.sizes, task.H, model.n

@@ -10,10 +10,9 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike, Float
 
-from jaxrl_tab.primitives import backends
 from jaxrl_tab import checks
 from jaxrl_tab.confidence.rows import ConfidenceSet, Rows, check_estimate, check_rows
-from jaxrl_tab.primitives import arrays, compiling
+from jaxrl_tab.primitives import arrays, backends
 
 
 def max_l1_ball(

@@ -17,8 +17,8 @@ from jaxrl_tab.simulation.run import Setup, seed_words
 
 _CPU_WIDTH = 64  # Enough runs that the host's work for a block is lost among them.
 _CPU_BYTES = 2**26
-# Level 2 runs as fast as the default of 3, and compiles in a tenth less time.
-_CPU_OPTIONS: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512, "xla_backend_optimization_level": 2}
+# Level 1 runs as fast as the default of 3, and compiles in a quarter less time.
+_CPU_OPTIONS: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512, "xla_backend_optimization_level": 1}
 _UNKNOWN_DEVICE_BYTES = 2**33
 _STEP_BYTES = 2**12  # What a run on an accelerator needs for a chunk of plain steps, and for each state.
 

@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxrl_tab.primitives.backends import Backend
 from jaxrl_tab import agents, checks
 from jaxrl_tab.agents import code_digest
 from jaxrl_tab.agents.fingerprint import fingerprint, report_shapes, traced_as
@@ -18,6 +17,7 @@ from jaxrl_tab.experiments import revisions, variables
 from jaxrl_tab.experiments.provenance import Provenance
 from jaxrl_tab.experiments.specs import key_data
 from jaxrl_tab.mdp import MDP, ChangingModel, Model, Staged, Switching, is_family, require_one, unstack
+from jaxrl_tab.primitives.backends import Backend
 from jaxrl_tab.simulation import asking, driver, sampler
 from jaxrl_tab.simulation.accounting import Reference, first_task
 from jaxrl_tab.simulation.methods import Methods

@@ -31,6 +31,8 @@ from jaxrl_tab.simulation.methods import PRECISIONS
 from jaxrl_tab.simulation.recording import recordable, usual_room
 from jaxrl_tab.simulation.schedule import Schedule, check_rewards
 
+_PROGRAMS_MADE_EARLY = 8  # Before it is known which of them this shard or host needs.
+
 
 def sweep(
     envs: Mapping[str, Model],
@@ -148,8 +150,9 @@ class Sweep:
                 reports.update(recordings.checked_names(cells, self.n_runs))
                 compiler = claim.enter_context(contextlib.closing(Compiler()))
                 is_all_on_cpu = "cpu" in (device, devices.accelerator()) and cells[0].outline.backend.is_cpu
-                if is_all_on_cpu and not (out and Path(out).exists()):  # The models are solved while that compiles.
-                    Group(cells[0], np.arange(1)).prepare(compiler)
+                if is_all_on_cpu and not (out and Path(out).exists()):  # The models are solved while these compile.
+                    for cell in list({cell.shape: cell for cell in cells}.values())[:_PROGRAMS_MADE_EARLY]:
+                        Group(cell, np.arange(1)).prepare(compiler)
                 frame = self._frame(cells, None if shard is None else f"{index}/{count}")
                 hosts.check_agreement(frame)
                 if out is not None:

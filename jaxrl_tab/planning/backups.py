@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float, Int, PyTree
 
 from jaxrl_tab import checks
 from jaxrl_tab.mdp import MDP
@@ -100,16 +100,37 @@ def least_visited(visits: Array, among: Array) -> Array:
     return arrays.first(among & (visits == fewest[..., None]))
 
 
+class Induction(NamedTuple):
+    """What backward induction has found for each step, first step first."""
+
+    policy: Int[Array, "H S"]
+    q_values: Float[Array, "H S A"] | None
+
+
 def backward_induction(
-    q_values_at: Callable[[Array, Any], Array], n_states: int, horizon: int | None, per_step: Any = None
-) -> Float[Array, "H S A"]:
-    """Action values for every step, first step first.
+    q_values_at: Callable[[Array, Any], Array],
+    n_states: int,
+    horizon: int,
+    per_step: PyTree = None,
+    *,
+    visits: Int[Array, "*H S A"] | None = None,
+    keep_q_values: bool = False,
+) -> Induction:
+    """An agent's plan for an episode, found from the last step to the first.
 
-    `q_values_at(next step's values, this step's slice of per_step)` gives one step's action values.
+    Args:
+        q_values_at: Gives one step's action values, from the next step's values and its own slice of `per_step`.
+        n_states: S.
+        horizon: H.
+        per_step: Arrays with a first axis of H.
+        visits: Ties go to the least visited action.
+        keep_q_values: Storing them takes a quarter of the time, so it is done only on request.
     """
+    visits_by_step = visits if visits is not None and visits.ndim == 3 else None
 
-    def step(values: Array, inputs: Any) -> tuple[Array, Array]:
-        q_values = q_values_at(values, inputs)
-        return best(q_values), q_values
+    def step(values: Array, inputs: tuple[PyTree, Array | None]) -> tuple[Array, Induction]:
+        q_values = compiling.materialized(q_values_at(values, inputs[0]))
+        actions = greedy(q_values, visits if inputs[1] is None else inputs[1])
+        return best(q_values), Induction(actions, q_values if keep_q_values else None)
 
-    return compiling.scan(step, jnp.zeros(n_states), per_step, length=horizon, reverse=True)[1]
+    return compiling.scan(step, jnp.zeros(n_states), (per_step, visits_by_step), length=horizon, reverse=True)[1]

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, Int
 
-from jaxrl_tab.primitives import arrays, compiling, random
+from jaxrl_tab.primitives import arrays, backends, compiling, random
 
 _PROPOSALS_AT_ONCE = 4  # On an accelerator, where the batch waits for its unluckiest row.
 _STREAM = 128  # Apart from those whose words are indexed by the time of a run.
@@ -115,7 +115,7 @@ def draw(
     """The counts of `sizes[r]` draws from each row: multinomial under `binomial`, or else without replacement."""
     n_rows, width = weights.own.shape
     rows = jnp.arange(n_rows, dtype=jnp.int32)
-    proposals = 1 if compiling.on_cpu() else _PROPOSALS_AT_ONCE
+    proposals = 1 if backends.current().is_cpu else _PROPOSALS_AT_ONCE
 
     def try_once(now: _Drawing) -> _Drawing:
         """Every row tries to count its current outcome, and moves on to the next if that succeeds."""

@@ -4,7 +4,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, Int
 
-from jaxrl_tab.primitives import arrays, compiling
+from jaxrl_tab.primitives import arrays, backends, compiling
 
 _ELIMINATED_BY_HAND = 256  # LAPACK is the faster one past this size, though it cannot be part of a kernel.
 
@@ -13,7 +13,7 @@ def from_rows(values: Float[Array, "N J"], columns: Int[Array, "N J"]) -> Float[
     """The square matrix with these values in these columns of each row. Values in one place add up."""
     size = len(values)
     index = jnp.arange(size, dtype=jnp.int32)
-    if compiling.on_cpu():
+    if backends.current().is_cpu:
         return arrays.tally(jnp.zeros(size * size), index[:, None] * size + columns, values).reshape(size, size)
     # An accelerator's scatter would add them in any order.
     return arrays.fold(jnp.add, jnp.where(columns.T[..., None] == index, values.T[..., None], 0))
@@ -21,7 +21,7 @@ def from_rows(values: Float[Array, "N J"], columns: Int[Array, "N J"]) -> Float[
 
 def combine_rows(weights: Float[Array, " N"], matrix: Float[Array, "N M"]) -> Float[Array, " M"]:
     """weights @ matrix."""
-    if not compiling.on_cpu():
+    if not backends.current().is_cpu:
         return arrays.fold(jnp.add, weights[:, None] * matrix)
     return lax.scan(lambda so_far, row: (so_far + row[0] * row[1], None), 0 * matrix[0], (weights, matrix))[0]
 

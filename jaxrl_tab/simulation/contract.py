@@ -1,5 +1,6 @@
 """The contract that every agent must keep, as checks that explain themselves."""
 
+import concurrent.futures
 import dataclasses
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -9,14 +10,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxrl_tab.primitives import backends
 from jaxrl_tab.agents.base import Agent
 from jaxrl_tab.mdp import MDP, Model, Staged, require_one
+from jaxrl_tab.primitives import backends
 from jaxrl_tab.simulation import accounting, driver, sampler
 from jaxrl_tab.simulation.accounting import Reference
 from jaxrl_tab.simulation.methods import Methods
 from jaxrl_tab.simulation.narrow_counters import LONG_STEPS, narrow_counters
-from jaxrl_tab.simulation.run import Setup, seed_words
+from jaxrl_tab.simulation.run import Setup
 from jaxrl_tab.simulation.schedule import Schedule, check_rewards
 
 _SEEDS = 200
@@ -55,25 +56,41 @@ def check_agent(agent: Agent, mdp: Model | None = None) -> list[str]:
         raise AssertionError(f'settings must be a tuple of "average" and/or "episodic", not {settings!r}')
     model = _model() if mdp is None else require_one(mdp).validated().on_host()
     seeds, suite = (_SEEDS, _CHECKS | _CHECKS_ON_VARIANTS) if mdp is None else (_SEEDS_ON_A_GIVEN_MODEL, _CHECKS)
-    passed, failures = [], []
-    is_staged = isinstance(model, Staged)
-    for setting in ("episodic",) if is_staged else settings:
-        trial = _Trial(agent, model, None if setting == "average" else getattr(model, "horizon", _HORIZON), seeds)
+    verdicts: dict[str, Exception | None] = {}
+    for setting in ("episodic",) if isinstance(model, Staged) else settings:
+        horizon = None if setting == "average" else getattr(model, "horizon", _HORIZON)
+        trial = _Trial(agent, model, horizon, seeds, backends.current())
         trial.schedule(_STEPS).check(agent)
         trial.schedule(_STEPS).check_model(model)
         check_rewards(agent, model)
-        for name, check in suite.items():
-            try:
+        verdicts |= {f"{setting}: {name}": error for name, error in _run_suite(trial, suite).items()}
+    if failures := {name: error for name, error in verdicts.items() if error}:
+        report = "\n".join(f"- {name}: {_explain(error)}" for name, error in failures.items())
+        raise AssertionError(f"{type(agent).__name__} breaks the contract:\n{report}") from next(
+            iter(failures.values())
+        )
+    return list(verdicts)
+
+
+def _run_suite(trial: "_Trial", suite: dict[str, "_Check"]) -> dict[str, Exception | None]:
+    """What each check raised, or `None` if it passed. If the agent does not run at all, only that is told."""
+    device = jax.config.values["jax_default_device"]
+
+    def verdict(check: _Check) -> Exception | None:
+        try:
+            with jax.default_device(device):
                 check(trial)
-                passed.append(f"{setting}: {name}")
-            except Exception as error:  # The agent is the user's code, and may raise anything.
-                failures.append((f"- {setting}: {name}: {_explain(error)}", error))
-                if check is _runs:
-                    break
-    if failures:
-        report = "\n".join(message for message, _ in failures)
-        raise AssertionError(f"{type(agent).__name__} breaks the contract:\n{report}") from failures[0][1]
-    return passed
+        except Exception as error:  # The agent is the user's code, and may raise anything.
+            return error
+        return None
+
+    # The long run's program takes about as long to compile as all the others, so it has a thread of its own.
+    with concurrent.futures.ThreadPoolExecutor(1) as pool:
+        long = {name: pool.submit(verdict, check) for name, check in suite.items() if check in (_runs, _lasts)}
+        short = {name: verdict(check) for name, check in suite.items() if name not in long}
+    verdicts = {name: short[name] if name in short else long[name].result() for name in suite}
+    first = next(iter(suite))
+    return {first: verdicts[first]} if verdicts[first] else verdicts
 
 
 class _Ending(NamedTuple):
@@ -92,28 +109,29 @@ class _Trial:
     mdp: Model
     horizon: int | None
     seeds: int
+    backend: backends.Backend
 
     def schedule(self, steps: int) -> Schedule:
         if self.horizon is None:
             return Schedule.of(steps, None, None, 1)
         return Schedule.of(None, self.horizon, max(steps // self.horizon, 1), 1)
 
-    def visits(self, mdp: Model, batch: bool = True) -> np.ndarray:
-        """Of many short runs, or of one."""
-        return next(self.endings(mdp, _STEPS, [_STEPS], batch)).visits
+    def visits(self, mdp: Model) -> np.ndarray:
+        """Of many short runs."""
+        return next(self.endings(mdp, _STEPS, [_STEPS], batch=True)).visits
 
     def endings(self, mdp: Model, steps: int, stops: Iterable[int], batch: bool = False) -> Iterator[_Ending]:
         """Play a run of so many steps to each stop, if `_WORK` suffices, with the checks that every run must pass."""
         schedule = self.schedule(steps)
-        methods = Methods.of(self.agent, mdp, schedule, "auto", backends.current())._replace(lanes=False)
+        methods = Methods.of(self.agent, mdp, schedule, "auto", self.backend)._replace(lanes=False)
         solve = Reference.of if self.agent.is_told_solution else Reference.blank  # Nothing here reads the regret.
         reference = solve(mdp, self.schedule(_STEPS))
         for stop in stops:
             with jax.enable_x64(True), accounting.as_edited(self.agent, mdp, schedule, methods):
                 stop += -stop % (self.horizon or 1)  # Whole episodes.
                 setup = reference.setup(self.agent, mdp, sampler.build(mdp), schedule, None, methods)
-                keys = jax.random.split(jax.random.key(0), self.seeds)
-                ending = _many_runs(setup, keys, stop) if batch else _one_run(setup, keys[0], stop)
+                words = np.random.default_rng(0).integers(2**32, size=(self.seeds, 3, 2), dtype=np.uint32)
+                ending = _many_runs(setup, words, stop) if batch else _one_run(setup, words[0], stop)
             yield _checked(ending)
 
 
@@ -181,27 +199,29 @@ def _same_law(trial: _Trial) -> None:
     _require(alike, "it acts differently on one model stored sparse and dense; use only the public statistics")
 
 
-_CHECKS: dict[str, Callable[[_Trial], Any]] = {
+_Check = Callable[[_Trial], object]
+_CHECKS: dict[str, _Check] = {
     "runs under jit": _runs,
     "runs under vmap": _batches,
     "lasts through a long run": _lasts,
 }
-_CHECKS_ON_VARIANTS: dict[str, Callable[[_Trial], Any]] = {
+_CHECKS_ON_VARIANTS: dict[str, _Check] = {
     "plays only allowed actions": lambda trial: trial.visits(_model(allowed=_ALLOWED)),
     "handles any reward range": _reward_ranges,
-    "handles one state and one action": lambda trial: trial.visits(MDP.from_arrays([[[1]]], [[0.25]]), batch=False),
+    "handles one state and one action": lambda trial: trial.visits(MDP.from_arrays([[[1]]], [[0.25]])),
     "has one law on sparse and dense models": _same_law,
 }
 
 
-@jax.jit
-def _one_run(setup: Setup, key: Any, stop: Any) -> _Ending:
-    run = driver.play(setup, driver.start(setup, seed_words(key), 1), jnp.int64(stop)[None], _WORK).run
+def _play(setup: Setup, words: Any, stop: Any) -> _Ending:
+    run = driver.play(setup, driver.start(setup, words, 1), jnp.int64(stop)[None], _WORK).run
     jax.eval_shape(driver.learned_policy, setup, run)
     return _Ending(run.time, driver.visits_to_pairs(setup, run), run.agent_state, run.illegal, run.failures)
 
 
-_many_runs = jax.jit(jax.vmap(_one_run, (None, 0, None)))
+# These runs are over so soon that optimising their code would take most of the time.
+_one_run = jax.jit(_play, compiler_options={"xla_backend_optimization_level": 1})
+_many_runs = jax.jit(jax.vmap(_play, (None, 0, None)), compiler_options={"xla_backend_optimization_level": 0})
 
 
 def _explain(error: Exception) -> str:

@@ -12,8 +12,8 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
+from jaxrl_tab.primitives import arrays, matrices
 from jaxrl_tab.primitives.backends import Backend
-from jaxrl_tab.primitives import arrays, compiling, matrices
 from jaxrl_tab.simulation.chain import Chain, Walk
 
 MAX_STATES = 4096  # Past this, the dense matrix of expected visits is too large.

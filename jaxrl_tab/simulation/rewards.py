@@ -13,7 +13,7 @@ from jaxtyping import Array, Float
 from jaxrl_tab import checks
 from jaxrl_tab.agents.observations import Observations, RewardSums
 from jaxrl_tab.mdp import Model
-from jaxrl_tab.primitives import arrays, random
+from jaxrl_tab.primitives import arrays, compiling, random
 
 
 class Payouts(NamedTuple):
@@ -67,7 +67,8 @@ def noise_of_visits(std: Array, visits: Observations, key: Array) -> RewardSums:
     n = arrays.floats(visits.total())
     average = visits.reward_sums / jnp.maximum(n, 1)
     normal_key, rest_key = jax.random.split(key)
-    along_ones, along_means = arrays.floats(random.normals(jax.random.bits(normal_key, (2, *n.shape), jnp.uint32)))
+    normals = random.normals(jax.random.bits(normal_key, (2, *n.shape), jnp.uint32))
+    along_ones, along_means = arrays.floats(compiling.materialized(normals))  # Computed twice, they might round apart.
     along_ones, along_means = jnp.where(n > 0, along_ones, 0), jnp.where(n > 1, along_means, 0)
     rest = jnp.where(n > 2, 2 * jnp.exp(random.log_gamma(rest_key, jnp.maximum(n - 2, 1) / 2)), 0)
 

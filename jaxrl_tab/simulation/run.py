@@ -7,12 +7,12 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
-from jaxrl_tab.primitives.backends import Backend
 from jaxrl_tab import checks
 from jaxrl_tab.agents.messages import Task
 from jaxrl_tab.mdp import MDP, Staged
 from jaxrl_tab.planning import finite_horizon
-from jaxrl_tab.primitives import arrays
+from jaxrl_tab.primitives import arrays, compiling
+from jaxrl_tab.primitives.backends import Backend
 from jaxrl_tab.primitives.random import Supply
 from jaxrl_tab.simulation.gaps import AverageGaps
 from jaxrl_tab.simulation.methods import Methods
@@ -156,6 +156,10 @@ def blank_run(setup: Setup, words: UInt32[Array, "3 2"]) -> Run:
 
 def legal_actions(actions: Array, allowed: Array) -> tuple[Array, Array]:
     """Replace actions that (..., A) `allowed` does not offer by the first that it does. Say if there were any."""
-    chosen = actions[..., None] == jnp.arange(allowed.shape[-1], dtype=jnp.int32)
-    legal = arrays.fold(jnp.maximum, chosen & allowed, -1)
-    return jnp.where(legal, arrays.ints(actions), arrays.first(allowed)), ~legal.all()
+    each, fallback = jnp.arange(allowed.shape[-1], dtype=jnp.int32), arrays.first(allowed)
+    if actions.ndim < 2:
+        legal = arrays.fold(jnp.maximum, (actions[..., None] == each) & allowed, -1)
+    else:  # A plan for a whole episode is large. With the states on the last axis, checking it vectorises.
+        by_action, fallback = compiling.materialized((allowed.T, fallback))
+        legal = arrays.fold(jnp.maximum, (actions == each[:, None, None]) & by_action[:, None])
+    return jnp.where(legal, arrays.ints(actions), fallback), ~legal.all()

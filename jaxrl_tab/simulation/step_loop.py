@@ -65,7 +65,9 @@ def advance(setup: Setup, run: Run, stop: Array) -> Run:
     step = arrays.ints(run.time % (setup.task.horizon or 1))
     player = _Player(run.time, step, run.state, run.agent_state, run.illegal, run.bad_episodes, run.noise)
     player, counts = lax.while_loop(
-        lambda now: _is_before(now, end), lambda now: _play_chunk(setup, run, now, end), _Counting(player, run.counts.ravel())
+        lambda now: _is_before(now, end),
+        lambda now: _play_chunk(setup, run, now, end),
+        _Counting(player, run.counts.ravel()),
     )
     with asking.in_its_precision(setup):
         failures = jnp.asarray(setup.agent.failures(player.agent_state))
@@ -100,7 +102,9 @@ def _play_chunk(setup: Setup, run: Run, first: _Counting, end: Array) -> _Counti
 
     def play_all(now: _Counting) -> _Counting:
         # The barrier keeps XLA from computing each step again inside the next.
-        player, places = compiling.scan(lambda *inputs: lax.optimization_barrier(_step(setup, *inputs)), now.player, draws)
+        player, places = compiling.scan(
+            lambda *inputs: lax.optimization_barrier(_step(setup, *inputs)), now.player, draws
+        )
         return _Counting(player, arrays.tally(now.counts, places))
 
     if not setup.backend.is_cpu:
@@ -132,7 +136,9 @@ def _step(setup: Setup, player: _Player, draws: _Draws) -> tuple[_Player, Int[Ar
         state = jnp.where(step == 0, sampler.start(word), state)
     if judge := setup.judge:
         bad_episodes = compiling.when(
-            step == 0, lambda count: count + judge.is_bad(learned_policy(setup, player.agent_state), task.H), bad_episodes
+            step == 0,
+            lambda count: count + judge.is_bad(learned_policy(setup, player.agent_state), task.H),
+            bad_episodes,
         )
 
     now = Observation(task, state, step, asking.as_its_count(setup, player.time + 1))

@@ -7,8 +7,8 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Int, UInt32
 
-from jaxrl_tab.primitives.backends import Backend
 from jaxrl_tab.primitives import arrays, compiling
+from jaxrl_tab.primitives.backends import Backend
 from jaxrl_tab.simulation import sampling
 from jaxrl_tab.simulation.chain import Walk
 from jaxrl_tab.simulation.sampling import AliasTable

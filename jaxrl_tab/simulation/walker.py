@@ -11,8 +11,8 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxrl_tab.primitives.backends import Backend
 from jaxrl_tab.primitives import arrays, compiling, counts
+from jaxrl_tab.primitives.backends import Backend
 from jaxrl_tab.simulation import leap, stepping, taking_back
 from jaxrl_tab.simulation.chain import Chain, Walk
 from jaxrl_tab.simulation.excursions import Costs, Excursions, Proposal
