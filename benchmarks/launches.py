@@ -74,8 +74,8 @@ def _block(agent: Any, mdp: jt.MDP, runs: int, length: dict[str, Any]) -> list[A
     schedule = Schedule.of(*map(length.get, ("steps", "horizon", "episodes", "checkpoints")))
     cell = Cell(Environment.all_of({"model": mdp}, schedule)[0], agent, schedule, None, False, "auto", "cpu")
     setups, stops = jax.tree.map(lambda leaf: np.stack([leaf] * runs), (cell.setup, schedule.stops))
-    course = blocks.jitted(tuple(jax.devices("cpu")[:1])).start(setups, cell.keys(np.arange(runs)), stops)
-    return [setups, course, stops, np.full(runs, 2**60)]
+    measured = blocks.jitted(tuple(jax.devices("cpu")[:1])).start(setups, cell.keys(np.arange(runs)), stops)
+    return [setups, measured, stops, np.full(runs, 2**60)]
 
 
 def _kernels(program: str, turns: collections.Counter) -> collections.Counter:

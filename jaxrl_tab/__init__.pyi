@@ -50,7 +50,7 @@ from .planning.solvers import solve_discounted as solve_discounted
 from .planning.total import evaluate_total as evaluate_total
 from .planning.total import solve_total as solve_total
 from .primitives.backends import accelerator_settings as accelerator_settings
-from .simulation.accounting import JaxrlTabWarning as JaxrlTabWarning
+from .simulation.concerns import JaxrlTabWarning as JaxrlTabWarning
 from .simulation.contract import check_agent as check_agent
 from .simulation.environment import reset as reset
 from .simulation.environment import step as step

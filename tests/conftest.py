@@ -1,12 +1,11 @@
 import os
-from unittest import mock
 
 import jax
 import matplotlib
 import pytest
 from hypothesis import settings
 
-from jaxrl_tab.experiments import blocks, programs
+from jaxrl_tab.experiments import programs
 
 # On a GPU, workers and child processes must share its memory.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
@@ -56,9 +55,8 @@ def on_cpu():
 @pytest.fixture(scope="module")
 def quick_compilation():
     """For the modules whose programs run so briefly that optimising them would take most of the time."""
-    with mock.patch.dict(blocks._CPU_OPTIONS, xla_backend_optimization_level=0):
-        jax.config.update("jax_disable_most_optimizations", True)
-        programs.of_shape.cache_clear()
-        yield
+    jax.config.update("jax_disable_most_optimizations", True)
+    programs.of_shape.cache_clear()
+    yield
     jax.config.update("jax_disable_most_optimizations", False)
     programs.of_shape.cache_clear()

@@ -96,7 +96,7 @@ def test_counts_of_many_draws_have_their_means_and_covariances(law, float64):
     draw = jax.jit(
         lambda n, w: counts.draw(
             law,
-            random.Supply(jnp.uint32([1, 2]), jnp.int64(0)),
+            random.Stream(jnp.uint32([1, 2]), jnp.int64(0)),
             jnp.full(rows, n),
             counts.Weights.of(jnp.tile(w, (rows, 1))),
         )

@@ -49,37 +49,36 @@ def chain_of(p, policy):
     return chain, sampling.alias_table(chain.probabilities, chain.next_states)
 
 
-def first_walk(budget, steps, secret):
+def first_walk(budget, steps, key_data):
     return Walk(
         jnp.int32(0),
         jnp.int64(steps),
         budget.ravel(),
         jnp.zeros(32, int),
         jnp.int32(-1),
-        random.Supply(secret, jnp.int64(0)),
+        random.Stream(key_data, jnp.int64(0)),
     )
 
 
-def one_leap(p, policy, secret, boldness):
+def one_leap(p, policy, key_data, boldness):
     """A leap whose layers are guesses that know nothing of the chain."""
-    (chain, table), walk = chain_of(p, policy), first_walk(BUDGET, STEPS, secret)
+    (chain, table), walk = chain_of(p, policy), first_walk(BUDGET, STEPS, key_data)
     start, weights = leap.blank(chain, walk, jnp.array(CAPS)), counts.Weights.of(chain.probabilities)
 
-    def guess(balance, room):
-        return jnp.where(room > 30, jnp.clip(boldness * room + balance, 0, room), 0).astype(int)
+    def guess(balance, caps_left):
+        return jnp.where(caps_left > 30, jnp.clip(boldness * caps_left + balance, 0, caps_left), 0).astype(int)
 
     now = leap.draw_layers(chain, weights, start, guess)
     now = leap.move_in_turn(table, now) if backends.current().is_cpu else leap.move_at_once(table, now, True, STEPS)
-    finished = Walker(chain, table, None, None, backends.current()).take_back_if(
-        taking_back.is_needed(chain, walk, now), walk, now
-    )
+    walker = Walker(chain, table, lanes=None, costs=None, backend=backends.current())
+    finished = walker.take_back_if(taking_back.is_needed(chain, walk, now), walk, now)
     return leap.land(chain, walk, finished)
 
 
-def whole_walk(p, policy, secret, steps, lanes=None, costs=None):
+def whole_walk(p, policy, key_data, steps, lanes=None, costs=None):
     """With its scale of 8 times `BUDGET`, a walk is long enough for several leaps."""
     walker = Walker(*chain_of(p, policy), lanes, costs, backends.current())
-    start = walker.start(first_walk(scale(costs) * BUDGET, scale(costs) * steps, secret), jnp.zeros(8, int))
+    start = walker.start(first_walk(scale(costs) * BUDGET, scale(costs) * steps, key_data), jnp.zeros(8, int))
     if backends.current().is_cpu:
         return walker.walk(start).walk
 
@@ -97,9 +96,9 @@ def scale(costs):
 
 @functools.cache
 def batched(function, device, **options):
-    def run(p, policy, secret, number):
+    def run(p, policy, key_data, number):
         with jt.accelerator_settings() if device == "accelerator" else contextlib.nullcontext():
-            return compiling.as_one_kernel(lambda: function(p, policy, secret, number, **options))
+            return compiling.as_one_kernel(lambda: function(p, policy, key_data, number, **options))
 
     program = jax.jit(jax.vmap(run, (None, None, 0, None)))
 
@@ -111,8 +110,8 @@ def batched(function, device, **options):
 
 
 def ours(program, name, policy, number, runs=RUNS):
-    secrets = jax.random.bits(jax.random.key(0), (runs, 2), jnp.uint32)
-    walks = program(transitions(name), POLICIES[policy], secrets, number)
+    keys = jax.random.bits(jax.random.key(0), (runs, 2), jnp.uint32)
+    walks = program(transitions(name), POLICIES[policy], keys, number)
     state, table = np.asarray(walks.state), np.asarray(walks.counts).reshape(runs, 4, 2, 4)
     # One unbroken path: every state is left as often as it is entered, but for the two ends.
     assert_array_equal(table.sum((1, 2)) - table.sum((2, 3)), np.eye(4)[state] - np.eye(4)[0])
@@ -191,8 +190,8 @@ def forgets_the_last_single_step(monkeypatch):
 
 
 def takes_back_the_first_outcome(monkeypatch):
-    uniforms = random.Supply.uniforms
-    monkeypatch.setattr(random.Supply, "uniforms", lambda *given: uniforms(*given) ** (1.3 if len(given) == 1 else 1))
+    uniforms = random.Stream.uniforms
+    monkeypatch.setattr(random.Stream, "uniforms", lambda *given: uniforms(*given) ** (1.3 if len(given) == 1 else 1))
 
 
 @pytest.mark.parametrize(
@@ -210,13 +209,13 @@ class DropsLostLanes(Lanes):
 
     def splice(self, table, walk, anchor, length):
         spliced = super().splice(table, walk, anchor, length)
-        dropped = spliced._replace(walk=walk, replay_steps=0 * spliced.replay_steps, derailed=False)
+        dropped = spliced._replace(walk=walk, replay_steps=0 * spliced.replay_steps, lost_anchor=False)
         return compiling.select(spliced.walk.state != anchor, dropped, spliced)
 
 
 class SharesWordsBetweenLanes(Lanes):
-    def _words(self, supply, times, lanes):
-        return super()._words(supply, times, lanes // 2)
+    def _words(self, stream, times, lanes):
+        return super()._words(stream, times, lanes // 2)
 
 
 @pytest.mark.parametrize("biased", [DropsLostLanes, SharesWordsBetweenLanes])
@@ -232,9 +231,9 @@ def test_every_way_of_stepping_gives_the_same_bits(composed_states, monkeypatch)
     monkeypatch.setattr(stepping, "_ROW", 4)
     table = chain_of(transitions("mixing"), POLICIES["randomised"])[1]
 
-    def both(words, room):
+    def both(words, caps_left):
         walk = first_walk(jnp.array(BUDGET // 20), 100, words[:2])
-        return [play(table, walk, words, room) for play in (stepping.play_in_turn, stepping.play_at_once)]
+        return [play(table, walk, words, caps_left) for play in (stepping.play_in_turn, stepping.play_at_once)]
 
     words = jax.random.bits(jax.random.key(1), (500, 16), jnp.uint32)
     in_turn, at_once = jax.jit(jax.vmap(both))(words, jnp.arange(500, dtype=jnp.int32) % 17)
@@ -244,7 +243,7 @@ def test_every_way_of_stepping_gives_the_same_bits(composed_states, monkeypatch)
 
 def test_words_do_not_repeat_past_32_bits():
     firsts, offsets = [0, 2**23, 2**32 - 500, 2**33, 2**49], np.arange(1000)
-    supplies = [random.Supply(jnp.uint32([1, 2]), jnp.int64(first)) for first in firsts]
-    words = np.stack([supply.uniforms(offsets, stream) for supply in supplies for stream in (0, 1, 63)])
+    streams = [random.Stream(jnp.uint32([1, 2]), jnp.int64(first)) for first in firsts]
+    words = np.stack([stream.uniforms(offsets, substream) for stream in streams for substream in (0, 1, 63)])
     assert len(np.unique(words)) == words.size
-    assert_array_equal(supplies[2].words(offsets[600:]), supplies[2].after(600).words(offsets[:400]))
+    assert_array_equal(streams[2].words(offsets[600:]), streams[2].after(600).words(offsets[:400]))

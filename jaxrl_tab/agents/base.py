@@ -110,6 +110,10 @@ class PhasedAgent(Agent, abc.ABC):
         """What to record at each checkpoint. `sweep` keeps the arrays only with `record=["reports"]`."""
         return {}
 
+    def confidence_radii(self, statistics: Statistics) -> tuple[Array, Array] | None:
+        """Each pair's reward radius and L1 radius, if the agent has such, for `PhaseRecord.plausible`."""
+        return None
+
     @abc.abstractmethod
     def plan(self, state: Any, statistics: Statistics, key: Array) -> tuple[Any, Plan]:
         """The new state, and the plan for the next phase."""

@@ -42,7 +42,7 @@ def of_package(root: types.ModuleType) -> str:
             is_ours = getattr(home, "__name__", "").startswith("jaxrl_tab.")
             if name.startswith("__") or (value is home and hasattr(module, "__path__")):
                 continue  # A package gains an attribute for each of its modules that anyone imports.
-            if is_ours and home not in modules:
+            if home and is_ours and home not in modules:
                 modules.append(home)
             if isinstance(value, type) and home is module:
                 members += [(name, *member) for member in vars(value).items() if _is_code_or_constant(member[1])]

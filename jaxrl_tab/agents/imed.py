@@ -108,7 +108,7 @@ def divergence(weights: Float[Array, "K N"], outcomes: Float[Array, "K N"], mean
 
     It is the maximum over t in [0, 1] of E log(1 - t y), for y = (outcome - mean) / (ceiling - mean).
     """
-    tiny = arrays.epsilon()
+    tiny = arrays.machine_epsilon()
     y = jnp.minimum((outcomes - mean) / jnp.maximum(ceiling - mean, tiny), 1)
 
     def expect(terms: Array) -> Array:

@@ -58,7 +58,7 @@ class Outcomes(NamedTuple):
             return arrays.fold(jnp.add, jnp.where(hits, counts[..., None], 0), -2)
         starts = n_states * jnp.arange(counts.size // n_outcomes, dtype=jnp.int32).reshape(*rows, 1)
         table = jnp.zeros(starts.size * n_states, counts.dtype)
-        return arrays.tally(table, starts + self.next_states, counts).reshape(*rows, n_states)
+        return arrays.scatter_add(table, starts + self.next_states, counts).reshape(*rows, n_states)
 
 
 class RewardSums(NamedTuple):

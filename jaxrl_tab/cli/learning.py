@@ -18,7 +18,7 @@ from jaxrl_tab.experiments.specs import parse_value
 from jaxrl_tab.experiments.store import SavedWorkWarning
 from jaxrl_tab.experiments.study import Study
 from jaxrl_tab.formats.text import printable
-from jaxrl_tab.simulation.accounting import JaxrlTabWarning
+from jaxrl_tab.simulation.concerns import JaxrlTabWarning
 
 
 def run(

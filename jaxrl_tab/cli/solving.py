@@ -100,7 +100,10 @@ def _answer(mdp: MDP, discount: Any, horizon: Any, with_hardness: bool, **option
     states, actions = (
         list(map(int, names)) if labels.all_integers(names) else list(names) for names in (mdp.states, mdp.actions)
     )
-    policy, worth = (np.array(actions, object)[np.asarray(solution.policy)], np.asarray(evaluation.worth(solution)))
+    policy, worth = (
+        np.array(actions, object)[np.asarray(solution.policy)],
+        np.asarray(evaluation.values_or_gain(solution)),
+    )
     answer: dict[str, Any] = {"criterion": criterion, "discount": discount, "horizon": horizon, "states": states}
     answer["policy"] = (policy if horizon is None else policy[0]).tolist()
     if criterion == "average reward":

@@ -104,7 +104,7 @@ class _Ranked(NamedTuple):
         lower, room, is_seen, ceiling = intervals
         assert ceiling is not None
         ranks = arrays.ranks(-gains)
-        sorted_gains = arrays.tally(jnp.zeros(len(gains) + 1), ranks, gains)
+        sorted_gains = arrays.scatter_add(jnp.zeros(len(gains) + 1), ranks, gains)
         sums = arrays.running_sum(sorted_gains) - sorted_gains
         own_ranks = compiling.materialized(jnp.where(is_seen, lower.worth(ranks), 2 * len(gains) + len(room)))
         is_earlier = own_ranks[:, None] < own_ranks

@@ -45,7 +45,7 @@ def _tilt(rows: Rows, radius: Array, values: Array) -> Rows:
     It is proportional to p / (x + gap), where gap is an outcome's distance below the best observed value,
     and x solves f(x) = E log(x + gap) + log E 1 / (x + gap) = radius.
     """
-    p, worth, tiny = rows.mass, rows.worth(values), arrays.epsilon()
+    p, worth, tiny = rows.mass, rows.worth(values), arrays.machine_epsilon()
 
     def mean(terms: Array) -> Array:
         return arrays.fold(jnp.add, p * terms)

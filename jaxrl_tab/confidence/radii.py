@@ -69,7 +69,7 @@ def ucrl3_interval(p_hat: Array, n: Array, n_states: int, n_actions: int, delta:
     guess = jnp.where(sides < 0, (p_hat - jax.nn.sigmoid(-((beta / p_hat) ** 2) / 2)) / -reach, 1)
     guess = jnp.where(guess > 0, jnp.minimum(guess, 1), 1)
     # After a step, Newton's error is about the square of that step. No step is finer than the rounding of q.
-    tolerance = jnp.maximum(arrays.epsilon() ** 0.5, arrays.epsilon() * p_hat / abs(reach))
+    tolerance = jnp.maximum(arrays.machine_epsilon() ** 0.5, arrays.machine_epsilon() * p_hat / abs(reach))
     shares = roots.increasing_root(excess, jnp.zeros_like(reach), 1.0 * (reach != 0), guess, tolerance)
     lower, upper = jnp.clip(p_hat + shares * reach, 0, 1)
     return lower, upper

@@ -78,7 +78,9 @@ class Rows:
         assert self.successors is not None and self.long is None
         n_rows = self.mass.shape[1]
         places = self.successors * n_rows + jnp.arange(n_rows, dtype=jnp.int32)
-        return Rows(arrays.tally(jnp.zeros(n_states * n_rows), places, self.mass).reshape(-1, n_rows), None, self.shape)
+        return Rows(
+            arrays.scatter_add(jnp.zeros(n_states * n_rows), places, self.mass).reshape(-1, n_rows), None, self.shape
+        )
 
     def variance(self, values: Array) -> Array:
         """The variance of the values under each row, in the original shape."""

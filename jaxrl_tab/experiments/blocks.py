@@ -12,13 +12,11 @@ from jaxtyping import Array, Bool, Int
 from jaxrl_tab.agents import StepAgent
 from jaxrl_tab.primitives import compiling
 from jaxrl_tab.simulation import driver, sampling
-from jaxrl_tab.simulation.driver import Course
+from jaxrl_tab.simulation.driver import MeasuredRun
 from jaxrl_tab.simulation.run import Setup, seed_words
 
 _CPU_WIDTH = 64  # Enough runs that the host's work for a block is lost among them.
 _CPU_BYTES = 2**26
-# Level 1 runs as fast as the default of 3, and compiles in a quarter less time.
-_CPU_OPTIONS: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512, "xla_backend_optimization_level": 1}
 _UNKNOWN_DEVICE_BYTES = 2**33
 _STEP_BYTES = 2**12  # What a run on an accelerator needs for a chunk of plain steps, and for each state.
 
@@ -61,6 +59,13 @@ def width(setup: Setup, n_checkpoints: int, n_runs: int, device: Any, recorded: 
     return min(sampling.power_of_two(n_runs), _power_of_two_within(memory // run_bytes))
 
 
+def cpu_options(is_episodic: bool) -> dict[str, Any]:
+    """How XLA is to compile a block for a CPU."""
+    # Level 1 compiles in a quarter less time than the default of 3. Only plans for episodes run faster at level 2.
+    level = 0 if jax.config.values["jax_disable_most_optimizations"] else 2 if is_episodic else 1
+    return {"xla_cpu_prefer_vector_width": 512, "xla_backend_optimization_level": level}
+
+
 def jitted(devices: tuple[Any, ...]) -> Jitted:
     """The programs for blocks that are spread over these devices."""
     mesh, split = Mesh(devices, ("runs",)), PartitionSpec("runs")
@@ -71,7 +76,7 @@ def jitted(devices: tuple[Any, ...]) -> Jitted:
             batched = jax.shard_map(batched, mesh=mesh, in_specs=split, out_specs=split, check_vma=False)
         # JAX's own cache must never supply a program: one that came from there cannot be saved again intact.
         batched.__name__ = f"{function.__name__.strip('_')}_{uuid.uuid4().hex}"
-        return jax.jit(batched, compiler_options=_CPU_OPTIONS if devices[0].platform == "cpu" else None, **options)
+        return jax.jit(batched, **options)
 
     return Jitted(
         # On one device a mesh would make the program run at half the speed.
@@ -82,8 +87,8 @@ def jitted(devices: tuple[Any, ...]) -> Jitted:
     )
 
 
-def _start(setup: Setup, key_data: Array, stops: Array) -> Course:
-    def begin() -> Course:
+def _start(setup: Setup, key_data: Array, stops: Array) -> MeasuredRun:
+    def begin() -> MeasuredRun:
         words = seed_words(jax.random.wrap_key_data(key_data, impl="threefry2x32"))
         return driver.start(setup, words, len(stops))
 
@@ -91,17 +96,17 @@ def _start(setup: Setup, key_data: Array, stops: Array) -> Course:
         return compiling.as_one_kernel(begin)
 
 
-def advance(setup: Setup, course: Course, stops: Array, allowance: Array) -> tuple[Course, Status]:
+def advance(setup: Setup, measured: MeasuredRun, stops: Array, allowance: Array) -> tuple[MeasuredRun, Status]:
     """Play one run on, for so much more work."""
-    course = driver.play(setup, course, stops, allowance)
-    return course, Status(course.run.time, course.reached == len(stops), course.run.illegal)
+    measured = driver.play(setup, measured, stops, allowance)
+    return measured, Status(measured.run.time, measured.reached == len(stops), measured.run.illegal)
 
 
-def _conclude(setup: Setup, course: Course) -> tuple[Array, Array]:
+def _conclude(setup: Setup, measured: MeasuredRun) -> tuple[Array, Array]:
     """The policy that the agent would play next, and its visits to each pair."""
     with setup.backend.in_force():
-        policy = compiling.as_one_kernel(lambda: driver.learned_policy(setup, course.run))
-        return policy, driver.visits_to_pairs(setup, course.run)
+        policy = compiling.as_one_kernel(lambda: driver.learned_policy(setup, measured.run))
+        return policy, driver.visits_to_pairs(setup, measured.run)
 
 
 def _bytes_of_a_run(setup: Setup, n_checkpoints: int, recorded: int) -> int:

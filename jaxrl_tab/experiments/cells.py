@@ -18,10 +18,10 @@ from jaxrl_tab.experiments.provenance import Provenance
 from jaxrl_tab.experiments.specs import key_data
 from jaxrl_tab.mdp import MDP, ChangingModel, Model, Staged, Switching, is_family, require_one, unstack
 from jaxrl_tab.primitives.backends import Backend
-from jaxrl_tab.simulation import asking, driver, sampler
-from jaxrl_tab.simulation.accounting import Reference, first_task
+from jaxrl_tab.simulation import agent_calls, driver, sampler
 from jaxrl_tab.simulation.methods import Methods
 from jaxrl_tab.simulation.recording import PhaseRecorder, recordable
+from jaxrl_tab.simulation.reference import Reference, first_task
 from jaxrl_tab.simulation.run import Setup
 from jaxrl_tab.simulation.sampler import Sampler
 from jaxrl_tab.simulation.schedule import Schedule
@@ -190,9 +190,9 @@ class Cell:
         """Raises `ValueError` if the agent has a report that a result cannot hold."""
         if self.shape not in self.traced_by_shape:
             agent, task = self.outline.agent, first_task(self.outline.task, self.outline.switch_times is not None)
-            with asking.in_its_precision(self.outline):
+            with agent_calls.in_its_precision(self.outline):
                 found = fingerprint(agent, task)
-            with asking.in_its_precision(self.outline), traced_as(found):
+            with agent_calls.in_its_precision(self.outline), traced_as(found):
                 reports = variables.checked_reports(
                     type(agent).__name__, report_shapes(agent, task), "reports" in self.record
                 )
@@ -207,10 +207,10 @@ class Cell:
     @property
     def plans_every_episode(self) -> bool:
         """Whether the plans of a phased agent all last one episode, or one step."""
-        return self.blank_course.run.phase.is_brief
+        return self.blank_run.run.phase.is_brief
 
     @functools.cached_property
-    def blank_course(self) -> driver.Course:
+    def blank_run(self) -> driver.MeasuredRun:
         """The shapes and dtypes of all that a run carries."""
         with jax.enable_x64(True), jax.default_device(self._device), traced_as(self.fingerprint):
             start = functools.partial(driver.start, n_checkpoints=len(self.schedule.checkpoints))

@@ -10,7 +10,7 @@ from jaxrl_tab.agents import Agent
 from jaxrl_tab.experiments.cells import ALGORITHMS, Environment
 from jaxrl_tab.experiments.specs import changed_parameters
 from jaxrl_tab.experiments.variables import RESERVED
-from jaxrl_tab.simulation.accounting import absorbing_names
+from jaxrl_tab.simulation.concerns import absorbing_names
 from jaxrl_tab.simulation.schedule import Schedule
 
 

@@ -21,8 +21,8 @@ from jaxrl_tab.experiments.groups import Group
 from jaxrl_tab.experiments.programs import Compiler
 from jaxrl_tab.planning import evaluation, policies
 from jaxrl_tab.primitives import compiling
-from jaxrl_tab.simulation import accounting
-from jaxrl_tab.simulation.driver import Course
+from jaxrl_tab.simulation import concerns
+from jaxrl_tab.simulation.driver import MeasuredRun
 
 _CALL_SECONDS = 0.3  # Between two chances to show progress and to stop.
 
@@ -99,29 +99,33 @@ class Engine:
             placed[content] = jax.device_put((setups, stops), group.programs.jitted.sharding)
         setups, stops = placed[content]
         keys = [cell.keys(self.seeds[part % len(self.seeds)]) for cell, part in zip(cells, parts, strict=True)]
-        course = start(setups, np.concatenate(keys)[copied], stops)
-        course = self._finish(group, lambda course, allowance: advance(setups, course, stops, allowance), course, rows)
-        if course is None:
+        measured = start(setups, np.concatenate(keys)[copied], stops)
+        measured = self._finish(
+            group, lambda measured, allowance: advance(setups, measured, stops, allowance), measured, rows
+        )
+        if measured is None:
             return
 
-        readings, failures = jax.tree.map(lambda leaf: np.asarray(leaf)[rows], (course.readings, course.run.failures))
+        readings, failures = jax.tree.map(
+            lambda leaf: np.asarray(leaf)[rows], (measured.readings, measured.run.failures)
+        )
         columns = {name: report.astype(np.float64) for name, report in readings.reports.items()}
         columns |= {name: column for name, column in readings._asdict().items() if isinstance(column, np.ndarray)}
         columns["planner_failures"] = failures
         if cells[0].details:
             conclude = self.compiler.get(group.programs, "conclude")
-            learned, visits = (np.asarray(table)[rows] for table in conclude(setups, course))
+            learned, visits = (np.asarray(table)[rows] for table in conclude(setups, measured))
             details = [
                 _details(cell, learned[part], visits[part]) for cell, part in zip(cells, _slices(sizes), strict=True)
             ]
             columns |= {name: np.concatenate([part[name] for part in details]) for name in details[0]}
         if "agent_state" in cells[0].record:
-            columns |= recordings.state_columns(course.run.agent_state, rows)
+            columns |= recordings.state_columns(measured.run.agent_state, rows)
         cramped = {}
-        if cells[0].room:
+        if measured.run.record:
             phases = readings.phases[:, -1]
             fits = phases <= cells[0].room
-            columns |= recordings.phase_columns(course.run.log, phases * fits, rows)
+            columns |= recordings.phase_columns(measured.run.record, phases * fits, rows)
             cramped = dict(zip(block[~fits].tolist(), phases[~fits].tolist(), strict=True))
             block, columns = block[fits], {name: column[fits] for name, column in columns.items()}
         group.pace.seconds_per_run = (time.perf_counter() - began) / len(rows)
@@ -130,20 +134,22 @@ class Engine:
             if len(block):
                 self.on_results(block, columns)
 
-    def _finish(self, group: Group, advance: Callable[..., Any], course: Course, rows: np.ndarray) -> Course | None:
+    def _finish(
+        self, group: Group, advance: Callable[..., Any], measured: MeasuredRun, rows: np.ndarray
+    ) -> MeasuredRun | None:
         """Advance a block to its end in calls of about `_CALL_SECONDS`. `None` if the sweep stops first."""
         plays = np.isin(np.arange(group.width), rows) | (not group.in_turn)
         allowance, spent, shown, began = group.pace.first_allowance, 0.0, 0.0, time.perf_counter()
         while not self._stopping.is_set():
             clock = time.perf_counter()
-            course, status = advance(course, plays * np.int64(allowance))
+            measured, status = advance(measured, plays * np.int64(allowance))
             times, is_finished, illegal = (np.asarray(column)[rows] for column in status)
             if illegal.any():
-                raise accounting.illegal_action(group.example.agent)
+                raise concerns.illegal_action(group.example.agent)
             if group.example.room:
-                sizes = len(self.cells) * len(self.seeds), int(np.max(np.asarray(course.run.phases)[rows]))
+                sizes = len(self.cells) * len(self.seeds), int(np.max(np.asarray(measured.run.phases)[rows]))
                 checks.table(
-                    "the record of phases (runs x phases x fields)", *sizes, len(jax.tree.leaves(course.run.log))
+                    "the record of phases (runs x phases x fields)", *sizes, len(jax.tree.leaves(measured.run.record))
                 )
             now, played = time.perf_counter(), float(times.sum(dtype=np.float64))
             self.on_steps(played - shown)
@@ -152,7 +158,7 @@ class Engine:
             elif not spent and now - clock > 10 * _CALL_SECONDS:
                 group.pace.first_allowance = max(1, group.pace.first_allowance / 4)
             if is_finished.all():
-                return course
+                return measured
             spent, shown = spent + allowance, played
             allowance = max(1, allowance * np.clip(_CALL_SECONDS / (now - clock), 0.5, 32))
         return None

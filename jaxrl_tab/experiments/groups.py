@@ -28,7 +28,8 @@ class Group:
         else:
             each = blocks.width(example.outline, n_checkpoints, math.ceil(len(runs) / len(own)), own[0], recorded)
         self.width = each * len(own)
-        shape = programs.Shape(example.shape, example.fingerprint, n_checkpoints, self.width, own)
+        is_episodic = example.schedule.horizon is not None
+        shape = programs.Shape(example.shape, example.fingerprint, is_episodic, n_checkpoints, self.width, own)
         self.programs = programs.of_shape(shape)
         self.pace = self.programs.paces.setdefault(example.schedule.steps, programs.Pace())
 

@@ -43,7 +43,7 @@ def load(name: str, devices: tuple[Any, ...], lowered: Any = None) -> Any:
         if b"lapack_" in payload:
             jax.jit(jnp.linalg.inv).lower(np.eye(2))  # JAX sets LAPACK up only when it lowers a call to it.
         trees = trees or (lowered.in_tree, lowered.out_tree)
-        program = serialize_executable.deserialize_and_load(payload, *trees, devices[0].client, devices)
+        program = serialize_executable.deserialize_and_load(payload, trees[0], trees[1], devices[0].client, devices)
     except Exception:  # It is missing or damaged, so it is compiled again, and `save` replaces it.
         return None
     with contextlib.suppress(OSError):

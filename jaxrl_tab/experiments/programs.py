@@ -27,6 +27,7 @@ class Shape(NamedTuple):
     """The structure of a `Setup`, and the shapes and dtypes of its leaves."""
     fingerprint: str | None
     """Of a user's agent."""
+    is_episodic: bool
     n_checkpoints: int
     width: int
     devices: tuple[Any, ...]
@@ -83,7 +84,8 @@ class Programs:
             )  # After its name.
         program = program_cache.load(key, shape.devices, lowered)
         if program is None:
-            program = (lowered or self._lowered(name, package)).compile()
+            options = blocks.cpu_options(shape.is_episodic) if device.platform == "cpu" else None
+            program = (lowered or self._lowered(name, package)).compile(options)
             program_cache.save(key, program, with_trees=is_built_in)
         return program
 
@@ -99,10 +101,10 @@ class Programs:
             start = self.jitted.start.trace(setups, keys, stops)
             if name == "start":
                 return start.lower()
-            course = jax.tree.map(lambda leaf: placed(leaf.shape, leaf.dtype), start.out_info)
+            measured = jax.tree.map(lambda leaf: placed(leaf.shape, leaf.dtype), start.out_info)
             if name == "conclude":
-                return self.jitted.conclude.lower(setups, course)
-            return self.jitted.advance.lower(setups, course, stops, placed((width,), np.int64))
+                return self.jitted.conclude.lower(setups, measured)
+            return self.jitted.advance.lower(setups, measured, stops, placed((width,), np.int64))
 
 
 of_shape = functools.lru_cache(_SHAPES_IN_MEMORY)(Programs)

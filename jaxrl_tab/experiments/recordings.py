@@ -22,7 +22,7 @@ def shapes(cell: Cell) -> dict[str, tuple[int, ...]]:
     """The shape of each variable that one of a cell's runs records on request."""
     if not cell.record:
         return {}
-    run, _, readings = cell.blank_course
+    run, _, readings = cell.blank_run
     found = {name: report for name, report in readings.reports.items() if report.ndim > 1}
     if readings.visits_over_time is not None:
         found["visits_over_time"] = readings.visits_over_time
@@ -31,7 +31,7 @@ def shapes(cell: Cell) -> dict[str, tuple[int, ...]]:
     for name, leaf in found.items():
         if np.issubdtype(leaf.dtype, np.complexfloating):
             raise ValueError(f"{type(cell.agent).__name__}'s {name} is complex, which a result cannot hold")
-    return {name: leaf.shape for name, leaf in (found | _named_fields(run.log)).items()}
+    return {name: leaf.shape for name, leaf in (found | _named_fields(run.record)).items()}
 
 
 def checked_names(cells: Sequence[Cell], n_runs: int) -> list[str]:
@@ -86,7 +86,7 @@ def final_state(run: xr.Dataset, agent: Agent, mdp: Model) -> Any:
     if environment.digest != run["model_digest"].item():
         raise ValueError(f"this is not the model of {run['env'].item()!r}, on which the run was played")
     precision = results.runs_of(run, ()).rows.provenances[run["provenance"].item()].precision
-    blank = Cell(environment, agent, schedule, None, False, precision, devices.host()).blank_course.run.agent_state
+    blank = Cell(environment, agent, schedule, None, False, precision, devices.host()).blank_run.run.agent_state
 
     def rebuilt(name: str, leaf: Any) -> Any:
         stored = jax.eval_shape(_without_keys, leaf) if _is_key(leaf) else leaf

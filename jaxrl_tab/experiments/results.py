@@ -15,7 +15,7 @@ from jaxrl_tab.experiments import additions, choices, matching, migrations, prov
 from jaxrl_tab.experiments.tally import Rows, Tally
 from jaxrl_tab.experiments.variables import RUN
 from jaxrl_tab.formats import files
-from jaxrl_tab.simulation import accounting
+from jaxrl_tab.simulation.concerns import messages as concern_messages
 
 FORMAT = "jaxrl_tab results"
 FORMAT_VERSION = 2
@@ -106,14 +106,12 @@ def concerns(data: xr.Dataset) -> list[str]:
     for family in family_names(data):
         members = data.isel(env=data["family"].values == family)
         absorbing: list[str] = next(filter(None, map(json.loads, members["absorbing_states"].values)), [])
-        found = accounting.concerns(0, bool(members["communicating"].all()), absorbing, data.attrs.get("horizon"))
+        found = concern_messages(0, bool(members["communicating"].all()), absorbing, data.attrs.get("horizon"))
         messages += [f"{family}: {message}" for message in found]
         if "planner_failures" in members:
             failures = members["planner_failures"].fillna(0).values.astype(np.int64).clip(0).sum((0, 2))
             for agent, count in zip(data["agent"].values, failures.tolist(), strict=True):
-                messages += [
-                    f"{agent} on {family}: {message}" for message in accounting.concerns(count, True, [], None)
-                ]
+                messages += [f"{agent} on {family}: {message}" for message in concern_messages(count, True, [], None)]
         if "provenance" in members and "shard" not in data.attrs:
             absent = data["agent"].values[(members["provenance"].values < 0).all((0, 2))]
             messages += [f"{family}: none of the joined results ran {', '.join(absent)} on it"] if len(absent) else []

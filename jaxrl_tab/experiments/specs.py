@@ -18,7 +18,7 @@ from jaxrl_tab.formats import gym
 from jaxrl_tab.formats.text import printable
 from jaxrl_tab.mdp import MDP, ChangingModel, Model, is_family, restart, stack, staged, switching, unstack
 from jaxrl_tab.primitives import compiling
-from jaxrl_tab.simulation.accounting import JaxrlTabWarning
+from jaxrl_tab.simulation.concerns import JaxrlTabWarning
 
 MAX_FAMILY = 100_000
 _SETTING = r"\s*[A-Za-z_][\w-]*\s*="

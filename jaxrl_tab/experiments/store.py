@@ -14,7 +14,7 @@ from jaxrl_tab.experiments.provenance import Provenance
 from jaxrl_tab.experiments.reuse import Reuse, Verdict
 from jaxrl_tab.experiments.tally import Tally
 from jaxrl_tab.formats import files
-from jaxrl_tab.simulation.accounting import JaxrlTabWarning
+from jaxrl_tab.simulation.concerns import JaxrlTabWarning
 
 
 class SavedWorkWarning(JaxrlTabWarning):

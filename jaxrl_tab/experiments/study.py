@@ -19,7 +19,7 @@ from jaxrl_tab.experiments.sweep import Sweep
 from jaxrl_tab.experiments.tuning import Tuning
 from jaxrl_tab.formats import files
 from jaxrl_tab.mdp import Model, changing
-from jaxrl_tab.simulation.accounting import JaxrlTabWarning
+from jaxrl_tab.simulation.concerns import JaxrlTabWarning
 from jaxrl_tab.simulation.schedule import Schedule
 
 _MAX_FILE_BYTES = 2**22

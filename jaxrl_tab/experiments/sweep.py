@@ -26,7 +26,7 @@ from jaxrl_tab.experiments.store import SavedWorkWarning, Store
 from jaxrl_tab.experiments.tally import Rows, Tally
 from jaxrl_tab.formats import files
 from jaxrl_tab.mdp import Model, changing
-from jaxrl_tab.simulation.accounting import JaxrlTabWarning
+from jaxrl_tab.simulation.concerns import JaxrlTabWarning
 from jaxrl_tab.simulation.methods import PRECISIONS
 from jaxrl_tab.simulation.recording import recordable, usual_room
 from jaxrl_tab.simulation.schedule import Schedule, check_rewards

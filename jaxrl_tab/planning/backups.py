@@ -29,7 +29,7 @@ class Discount(NamedTuple):
         """Check a user's discount."""
         if checks.is_traced(discount):
             checks.scalar("discount", discount)
-            return cls(arrays.floats(discount), 1 - arrays.floats(discount), arrays.epsilon() / 4)
+            return cls(arrays.floats(discount), 1 - arrays.floats(discount), arrays.machine_epsilon() / 4)
         if np.ndim(discount) == 0 and discount == 1:
             raise ValueError("discount must be below 1; without one use solve_total, a horizon or average reward")
         checks.scalar("discount", discount, 0, 1, ends="[)")
@@ -37,7 +37,7 @@ class Discount(NamedTuple):
 
     def error_bound(self, of_iteration: Array, scale: Array) -> Array:
         """An iteration's bound, plus the rounding of values of this scale; inf for a traced discount out of range."""
-        bound = of_iteration + (4 * arrays.epsilon() + self.rounding / self.leak) * scale
+        bound = of_iteration + (4 * arrays.machine_epsilon() + self.rounding / self.leak) * scale
         return backend.namespace(bound).where((self.factor >= 0) & (self.leak > 0), bound, jnp.inf)
 
 
@@ -56,7 +56,7 @@ def drift(mdp: MDP, values: Array) -> Float[Array, "S A"]:
 
 def mean_rounding(mdp: MDP) -> float:
     """The rounding of a mean over outcomes, the model's own included, relative to the mean size of its terms."""
-    return (3 + outcomes.roundings(mdp)) * arrays.epsilon() / 2
+    return (3 + outcomes.roundings(mdp)) * arrays.machine_epsilon() / 2
 
 
 def reward_sizes(mdp: MDP) -> Float[Array, "S A"]:
@@ -88,7 +88,7 @@ def best(q_values: Array) -> Array:
 def greedy(q_values: Float[Array, "*N A"], visits: Array | None = None) -> Int[Array, " *N"]:
     """The best action. Those within a few ulps of it tie: take the least visited, then the lowest index."""
     top = best(q_values)[..., None]
-    tied = ~(q_values < top - _TIE_ULPS * arrays.epsilon() * abs(top))
+    tied = ~(q_values < top - _TIE_ULPS * arrays.machine_epsilon() * abs(top))
     return backend.first(tied) if visits is None else least_visited(visits, tied)
 
 

@@ -74,7 +74,7 @@ def solve_on_host(mdp: MDP | Staged, horizon: int | None = None, *, exact: bool 
             return jax.tree.map(np.asarray, host.to_jax(finite_horizon.by_numpy(host.prepared(model), horizon)))
 
 
-def worth(solution: Any) -> Float[Array, " S"]:
+def values_or_gain(solution: Any) -> Float[Array, " S"]:
     """What each first state is worth: its gain, or its value at the first step."""
     if isinstance(solution, AverageSolution):
         return solution.gain
@@ -92,7 +92,7 @@ def suboptimality(
         solve(mdp, discount=discount, horizon=horizon),
         evaluate(mdp, policy, discount=discount, horizon=horizon),
     )
-    loss = jnp.maximum((mdp.initial * (worth(best) - worth(own))).sum(), 0)
+    loss = jnp.maximum((mdp.initial * (values_or_gain(best) - values_or_gain(own))).sum(), 0)
     return jnp.where(best.converged & own.converged, loss, jnp.nan)
 
 

@@ -122,7 +122,7 @@ def iterate(
     def is_settled(last: Sweep) -> Array:
         # One sweep rounds by a few ulps. An almost periodic chain piles up several sweeps' worth, for ever.
         ulps = jnp.where(last.iterations < 8 * BLOCK, 4, 16)
-        rounding = ulps * arrays.epsilon() * (last.values + abs(last.change)).max()
+        rounding = ulps * arrays.machine_epsilon() * (last.values + abs(last.change)).max()
         return jnp.ptp(last.change) <= jnp.maximum(tolerance, rounding)
 
     def proceed(last: Sweep) -> Array:
@@ -155,7 +155,7 @@ def _from_estimates(confidence_set: Callable[[Array, Array], ConfidenceSet], *in
         rewards = jnp.maximum(r_hat, jnp.minimum(max_reward, r_hat + r_radius))
         solution = iterate(confidence_set(p_hat, p_radius), rewards, allowed, visits, tolerance, cap)
         # Values so large that rounding swallows the tolerance can stand still, with a span of 0, at a wrong gain.
-        rounding = arrays.epsilon() / 2 * solution.values.max()
+        rounding = arrays.machine_epsilon() / 2 * solution.values.max()
         return solution._replace(converged=jnp.maximum(solution.span, rounding) <= tolerance)
 
     return compiling.as_one_kernel(solve)

@@ -41,6 +41,6 @@ def extrapolate(last: Sweep, before: Trend) -> tuple[Sweep, Trend]:
     stride = jnp.where(is_steady, _GROWTH, (now.change * progress).sum() / (progress**2).sum())
     # If the gain differs between states the values grow without end, and their rounding would soon hide the choice
     # of action. So they stop where half their digits are left for it.
-    room = abs(last.change).max() / (8 * arrays.epsilon() ** 0.5) - last.values.max()
+    room = abs(last.change).max() / (8 * arrays.machine_epsilon() ** 0.5) - last.values.max()
     stride = jnp.minimum(jnp.minimum(stride, _GROWTH), room / jnp.ptp(direction))
     return last._replace(values=last.values + jnp.where(stride > 0, stride, 0) * direction), now

@@ -109,9 +109,9 @@ def induct(
     offsets, heights = discounted_tails(levels), discounted_tails(abs(levels))
     values = xp.concatenate([values + offsets[:, None], terminal[None]])
     has_products = discount is not None or (policy is not None and not policies.is_deterministic(policy))
-    per_step = (backups.mean_rounding(tables(mdp)) + 2 * has_products * arrays.epsilon()) * size
-    per_step += 0 if discount is None else (discount < 1) * arrays.epsilon() / 2 * heights
-    bound = discounted_tails(per_step).max() + arrays.epsilon() * (horizon.bit_length() + 1) * heights.max()
+    per_step = (backups.mean_rounding(tables(mdp)) + 2 * has_products * arrays.machine_epsilon()) * size
+    per_step += 0 if discount is None else (discount < 1) * arrays.machine_epsilon() / 2 * heights
+    bound = discounted_tails(per_step).max() + arrays.machine_epsilon() * (horizon.bit_length() + 1) * heights.max()
     return values, q_values + offsets[:, None, None], actions, bound
 
 

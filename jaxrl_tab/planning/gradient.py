@@ -64,7 +64,7 @@ def policy_gradient(
 
     def loss(logits: Array) -> tuple[Array, Any]:
         solution = evaluation.evaluate(mdp, softmax_policy(mdp, logits), discount=discount, horizon=horizon)
-        return -(mdp.initial * evaluation.worth(solution)).sum(), solution
+        return -(mdp.initial * evaluation.values_or_gain(solution)).sum(), solution
 
     def update(carry: tuple[Array, Any], _: None) -> tuple[tuple[Array, Any], tuple[Array, Array]]:
         logits, state = carry

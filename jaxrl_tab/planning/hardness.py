@@ -88,7 +88,7 @@ def _hitting_times(mdp: MDP, target: Array) -> Array:
     sweeps = solvers.sweeps_worth_trying(mdp.n_states)
     swept = solvers.solve_average(race, method="modified_policy_iteration", max_iterations=sweeps)
     # A residual of e in the equations, whose right side is 1, is a relative error of e in the times.
-    residual = abs(swept.gain).max() + swept.error_bound + arrays.epsilon() * swept.bias.max()
+    residual = abs(swept.gain).max() + swept.error_bound + arrays.machine_epsilon() * swept.bias.max()
     unfinished = ~(residual <= solutions.target_error(None, jnp.ones(())) * _SWEPT_SLACK)
 
     def second_try(carry: tuple[Array, Array]) -> tuple[Array, Array]:

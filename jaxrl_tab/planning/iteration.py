@@ -95,7 +95,7 @@ class Problem(NamedTuple):
 
     def certify(self, now: Iterate) -> DiscountedSolution | AverageSolution:
         """The solution that an iterate gives, with a bound on its error."""
-        mdp, level, tiny = self.mdp, _middle(now.change), arrays.epsilon()
+        mdp, level, tiny = self.mdp, _middle(now.change), arrays.machine_epsilon()
         # The rounding of the drift needs another pass over the model, unless a crude bound on it will do.
         crude = backups.mean_rounding(mdp) * arrays.span(now.values)
         rounding = lax.cond(
@@ -167,7 +167,7 @@ class Problem(NamedTuple):
         return solutions.target_error(self.tolerance, jnp.minimum(self._scale(now), spread))
 
     def _rounding_floor(self, now: Iterate) -> Array:
-        return 2 * arrays.epsilon() * (arrays.span(now.values) + self._reward_scale(now))
+        return 2 * arrays.machine_epsilon() * (arrays.span(now.values) + self._reward_scale(now))
 
 
 def _middle(values: Array) -> Array:

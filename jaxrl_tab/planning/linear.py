@@ -94,7 +94,7 @@ def equations(
         scaling = jnp.where(classes.is_root, 1, diagonal)
 
         def iterative(matvec: Callable[[Array], Array], b: Array) -> Array:
-            size, precision = jnp.maximum(abs(b).max(), 1e-30), arrays.epsilon() ** 0.75
+            size, precision = jnp.maximum(abs(b).max(), 1e-30), arrays.machine_epsilon() ** 0.75
             y, _ = gmres(lambda y: matvec(y / scaling), b / size, tol=precision, restart=_RESTART, maxiter=_RESTARTS)
             x = y / scaling * size
             solved = jnp.linalg.norm((matvec(x) - b) / size) <= 100 * precision * jnp.linalg.norm(b / size)
@@ -108,7 +108,7 @@ def discounted_equations(chain: MDP, discount: Discount) -> Equations:
     """The equations with an offset only if they need one: it would spread the rounding of the largest value."""
     if backend.is_numpy(chain):
         return equations(chain, discount, classes=graph.Classes.of_absorbing(np.zeros(chain.n_states, bool)))
-    nearly_singular = (discount.leak < _SMALL_LEAK * arrays.epsilon()) & (_leaving(chain) > 0).all()
+    nearly_singular = (discount.leak < _SMALL_LEAK * arrays.machine_epsilon()) & (_leaving(chain) > 0).all()
     return equations(
         chain, discount, classes=_one_class(chain.n_states, nearly_singular | (chain.n_states > DIRECT_STATES))
     )

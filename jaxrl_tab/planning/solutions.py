@@ -103,4 +103,4 @@ def meets(error_bound: Array, tolerance: Any, scale: Array) -> Array:
 
 
 def _by_precision(single: float, double: float) -> float:
-    return single if arrays.epsilon() > 1e-10 else double
+    return single if arrays.machine_epsilon() > 1e-10 else double

@@ -209,7 +209,7 @@ def _by_policy_iteration(problem: Problem, earlier: _Sweeps | None, cap: Any) ->
             return problem.certify(problem.improve(now, cap))
         if problem.mdp.n_actions > 1 and problem.mdp.n_states <= linear.DIRECT_STATES:
             # A poor policy's bias can overflow. Under a discount near 1 it cannot, and the optimum is close.
-            leak = arrays.epsilon() ** 0.6
+            leak = arrays.machine_epsilon() ** 0.6
             nearly = Problem(problem.mdp, Discount(1 - leak, leak), None)
             now = nearly.improve(nearly.look_ahead(now.values, now.iterations), cap)
         solution = multichain.policy_iteration(problem.mdp, now.policy, problem.tolerance, cap)

@@ -62,7 +62,7 @@ def advantages(mdp: MDP, discount: Discount, values: Values) -> Float[Array, "S 
 
 def rounding(mdp: MDP, discount: Discount, values: Values) -> Float[Array, "S A"]:
     """A bound on the rounding in `advantages`, the model's own included."""
-    size, epsilon = abs(values.rounded)[:, None], arrays.epsilon()
+    size, epsilon = abs(values.rounded)[:, None], arrays.machine_epsilon()
     of_terms = backups.drift_rounding(mdp, values.rounded) + backups.mean_rounding(mdp) * backups.reward_sizes(mdp)
     return of_terms + 2 * epsilon * (discount.leak + epsilon) * size
 

@@ -63,7 +63,7 @@ def policy_iteration(problem: Problem, choice: Array, max_iterations: Any, patie
         noise += statewise.underflow(mdp)
         improved = _improve(problem, choice, advantages - 2 * rounding, abs(residual) + noise)
         if patience is not None:
-            negligible = patience * arrays.epsilon() * abs(values.rounded)[:, None]
+            negligible = patience * arrays.machine_epsilon() * abs(values.rounded)[:, None]
             improved = xp.where((advantages - 2 * rounding > negligible).any(), improved, choice)
         stops = graph.can_reach(_chain(problem, improved), improved == STOP)[problem.leader]
         improved = xp.where(stops, improved, choice)
@@ -154,7 +154,7 @@ def _evaluate(problem: Problem, choice: Array) -> Values:
     values = statewise.total_values(chain, _is_idle(problem, choice))
     if not linear.is_direct(chain):  # GMRES can stall, and its error follows the largest value.
         found = xp.where(xp.isfinite(values.rounded), values.rounded, 0)
-        start = statewise.without_noise(found, arrays.epsilon() * abs(found).max())
+        start = statewise.without_noise(found, arrays.machine_epsilon() * abs(found).max())
         values = statewise.Problem(chain, UNDISCOUNTED, None).swept(start, solutions.MAX_SWEEPS)
     return jax.tree.map(lambda part: part[problem.leader], values)
 

@@ -239,7 +239,7 @@ def _solution(
 
     balanced = tied.inside & ~free.inside
     unmerged = xp.where(balanced, abs(best.advantages) + best.rounding, 0).sum()
-    error = stopping.errors_of(errors) + 2 * unmerged + arrays.epsilon() * abs(values)
+    error = stopping.errors_of(errors) + 2 * unmerged + arrays.machine_epsilon() * abs(values)
     bound = xp.where(certain & xp.isfinite(error).all(), error.max(), xp.inf)
     scale = xp.maximum(abs(values), xp.where(ended, 0, backend.pick(backups.reward_sizes(mdp), policy))).max()
 

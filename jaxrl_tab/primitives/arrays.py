@@ -9,15 +9,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jaxtyping import ArrayLike
 
 from jaxrl_tab.primitives import backends, compiling
 
-_UNROLLED_AXIS = 16
-_COUNTING_SORT = 256
-_TALLIES_WORTH_UNROLLING = 128  # Below this, the time to compile matters more.
-_ADDED_AT_ONCE = 8
-_SUMMED_AT_ONCE = 1024
-_REWRITTEN_ENTRIES = 256
+_UNROLLED_AXIS = 16  # A longer axis, unrolled, takes longer to compile than it saves.
+_COUNTING_SORT = 256  # Up to this length, comparing all pairs is faster on a CPU than XLA's sort.
+_SCATTERS_WORTH_UNROLLING = 128  # Below this, the time to compile matters more.
+_ADDED_AT_ONCE = 8  # Rows whose sum stays in a CPU's registers.
+_SUMMED_AT_ONCE = 1024  # Any length under `compiling.LARGEST_REDUCTION` would do.
+_REWRITTEN_ENTRIES = 256  # An accelerator rewrites a table of this size in less time than a launch takes.
 _REDUCERS: dict[Any, Any] = {jnp.add: jnp.sum, jnp.maximum: jnp.max, jnp.minimum: jnp.min}
 
 
@@ -39,7 +40,7 @@ def ints(values: Any) -> Array:
     return jnp.asarray(values).astype(jnp.int32)
 
 
-def epsilon() -> float:
+def machine_epsilon() -> float:
     """The gap between 1 and the next number in the active precision."""
     return float(jnp.finfo(jnp.result_type(float)).eps)
 
@@ -49,12 +50,12 @@ def total(counts: Array, axis: int | tuple[int, ...] | None = None) -> Array:
     return counts.sum(axis, dtype=jnp.promote_types(counts.dtype, jnp.int32))
 
 
-def take(table: Array, *indices: Any) -> Array:
+def take(table: Array, *indices: ArrayLike) -> Array:
     """`table[indices]`, for indices known to be in range."""
     return jnp.asarray(table).at[indices].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
-def put(table: Array, index: tuple[Any, ...], value: Any) -> Array:
+def put(table: Array, index: tuple[ArrayLike, ...], value: ArrayLike) -> Array:
     """Overwrite `table[index]`, for one index known to be in range."""
     rest = table.shape[len(index) :]
     if _is_cheaper_to_rewrite(table):
@@ -71,7 +72,7 @@ def pick(table: Array, choices: Array) -> Array:
     return take(table, jnp.arange(len(table)), choices)
 
 
-def add_at(counts: Array, index: Array, amount: Any) -> Array:
+def add_at(counts: Array, index: Array, amount: ArrayLike) -> Array:
     """Add to one entry of a vector, at an index known to be in range."""
     amount = jnp.asarray(amount).astype(counts.dtype)
     if _is_cheaper_to_rewrite(counts):
@@ -80,7 +81,7 @@ def add_at(counts: Array, index: Array, amount: Any) -> Array:
     return lax.dynamic_update_slice(counts, new, [index], allow_negative_indices=False)
 
 
-def tally(counts: Array, indices: Array, amounts: Array | None = None) -> Array:
+def scatter_add(counts: Array, indices: Array, amounts: Array | None = None) -> Array:
     """Add one, or the matching amount, to `counts[i]` for every i in `indices`."""
     if not backends.current().is_cpu:
         added = 1 if amounts is None else amounts.astype(counts.dtype)
@@ -89,7 +90,7 @@ def tally(counts: Array, indices: Array, amounts: Array | None = None) -> Array:
     def add(counts: Array, item: tuple[Array, Array | None]) -> tuple[Array, None]:
         return add_at(counts, item[0], 1 if item[1] is None else item[1]), None
 
-    unroll = 8 if indices.size >= _TALLIES_WORTH_UNROLLING else 1
+    unroll = _ADDED_AT_ONCE if indices.size >= _SCATTERS_WORTH_UNROLLING else 1
     return lax.scan(add, counts, jax.tree.map(jnp.ravel, (indices, amounts)), unroll=unroll)[0]
 
 
@@ -192,7 +193,7 @@ def ranks(values: Array) -> Array:
     return total(precedes(values[:, None], index[:, None], values, index), 0)
 
 
-def precedes(value: Array, index: Any, other_value: Array, other_index: Any) -> Array:
+def precedes(value: Array, index: Array | int, other_value: Array, other_index: Array | int) -> Array:
     """Whether one entry comes before another in a stable ascending sort."""
     return (value < other_value) | ((value == other_value) & (index < other_index))
 

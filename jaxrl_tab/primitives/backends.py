@@ -1,34 +1,49 @@
-"""The back ends: the two shapes that the same algorithm takes to be fast on different hardware.
+"""The back ends: the shapes that one algorithm takes in order to be fast on different hardware.
 
-A run names its back end in `Setup.methods.backend`, and the simulator reads it there. An agent's code takes no such
+A run names its back end in `Setup.backend`, and the simulator reads it there. An agent's code takes no such
 argument, so the simulator traces it under `Backend.in_force`, and the array operations that it calls ask `current`.
 """
 
 import contextlib
 import enum
+import os
 
 import jax
+
+from jaxrl_tab import checks
+
+NATIVE_LOOPS_SWITCH = "JAXRL_TAB_NATIVE_LOOPS"
+"""The environment variable that turns native loops "on" or "off". By default they are on for a tested JAX."""
+_NEWEST_TESTED_JAX = (0, 12)  # Raise it once the tests pass with the switch "on", and the benchmarks still gain.
 
 # Part of the key of every `jit`, so that code traced for one back end never serves another.
 _in_force = jax.make_user_context(default_value=None)
 
 
 class Backend(enum.StrEnum):
-    """How the runs of a batch are laid out on a device. Both back ends sample the same law."""
+    """How the runs of a batch are laid out on a device. All back ends sample the same law."""
 
-    CPU = "cpu"
-    """One run after another, each as one native function."""
+    NATIVE_CPU = "native-cpu"
+    """One run after another, with each loop as one native function. That needs an undocumented attribute of XLA."""
+    PLAIN_CPU = "plain-cpu"
+    """The same code without that attribute. It is several times slower, but needs nothing beyond JAX's own API."""
     ACCELERATOR = "accelerator"
     """All runs in lockstep, in as few kernels as possible."""
 
     @classmethod
     def for_platform(cls, platform: str) -> "Backend":
         """The back end for JAX's "cpu", "gpu" or "tpu", unless one is in force."""
-        return _in_force.value or (cls.CPU if platform == "cpu" else cls.ACCELERATOR)
+        if _in_force.value or platform != "cpu":
+            return _in_force.value or cls.ACCELERATOR
+        switch = os.environ.get(NATIVE_LOOPS_SWITCH) or (
+            "on" if jax.__version_info__[:2] <= _NEWEST_TESTED_JAX else "off"
+        )
+        checks.choice(f"value of {NATIVE_LOOPS_SWITCH}", switch, ("on", "off"))
+        return cls.NATIVE_CPU if switch == "on" else cls.PLAIN_CPU
 
     @property
     def is_cpu(self) -> bool:
-        return self is Backend.CPU
+        return self is not Backend.ACCELERATOR
 
     def in_force(self) -> contextlib.AbstractContextManager:
         """A context in which this thread traces for this back end."""
@@ -52,7 +67,7 @@ def accelerator_settings() -> contextlib.AbstractContextManager:
     Examples:
         >>> with jt.accelerator_settings():
         ...     run = jt.simulate(jt.agents.Random(), jt.envs.riverswim(), jax.random.key(0), steps=10)
-        >>> print(run.counts.sum())
+        >>> print(run.visits.sum())
         10
     """
     return Backend.ACCELERATOR.in_force()

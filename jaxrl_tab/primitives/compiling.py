@@ -2,13 +2,16 @@
 
 On a CPU, XLA runs a loop body one operation at a time, which costs more than our tiny operations do. It can
 instead emit a whole call as one native function, but on its own does so only for very small bodies.
-`as_one_kernel` asks for that whenever the code is fit for it. On an accelerator loops are left alone.
+`as_one_kernel` asks for that whenever the back end allows it and the code is fit for it.
+
+On an accelerator loops are left alone, but a batch advances in lockstep. `in_any_member` and `has_quorum` let its
+members decide together whether a loop goes on or a branch is taken.
 """
 
 import contextlib
 import functools
 from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -18,12 +21,13 @@ from jax.experimental.xla_metadata import set_xla_metadata
 from jax.extend.core import Jaxpr, JaxprEqn, jaxprs_in_params
 
 from jaxrl_tab.primitives import backends
+from jaxrl_tab.primitives.backends import Backend
 
 T = TypeVar("T")
 
 # XLA hands larger floating-point reductions to a library that a native function cannot call.
 LARGEST_REDUCTION = 4095
-_TURNS_UNROLLED = 4
+_TURNS_UNROLLED = 4  # On an accelerator. More would launch fewer kernels, but take longer to compile.
 _QUORUM = 3  # One member in so many. Runs wait for three things only, so one of them always has a quorum.
 _REDUCTIONS = ("reduce", "cum", "argm")
 _SAFE_PRIMITIVES = frozenset(
@@ -54,11 +58,12 @@ def as_one_kernel(compute: Callable[[], T]) -> T:
     Under `vmap` on a CPU the batch is worked through in turn, so that no member waits for the slowest.
     Must be called under `jit`. Not differentiable.
     """
-    if not backends.current().is_cpu:
+    backend = backends.current()
+    if not backend.is_cpu:
         return compute()
     traced, shapes = jax.make_jaxpr(compute, return_shape=True)()
     names, results = [*traced.jaxpr.constvars, *traced.jaxpr.invars], traced.jaxpr.outvars
-    native = _is_native(traced.jaxpr) and all(jnp.size(x) for x in traced.consts)
+    native = backend is Backend.NATIVE_CPU and _is_native(traced.jaxpr) and all(jnp.size(x) for x in traced.consts)
 
     @jax.jit
     def kernel(inputs: list[Array]) -> tuple[list[Array], Array]:
@@ -92,7 +97,7 @@ def as_one_kernel(compute: Callable[[], T]) -> T:
                 x[None] for x in call([x[0] if mapped else x for x, mapped in zip(inputs, batched[0], strict=True)])
             ]
         else:
-            with backends.Backend.CPU.in_force():  # JAX may call this rule long after the run's own context has closed.
+            with backend.in_force():  # JAX may call this rule long after the run's own context has closed.
                 outputs = as_one_kernel(lambda: lax.map(member, jnp.arange(size)))
         return outputs, [True] * len(outputs)
 
@@ -129,17 +134,24 @@ def when(condition: Array, change: Callable[[T], T], value: T) -> T:
     return lax.cond(in_any_member(condition), lambda old: select(condition, change(old), old), lambda old: old, value)
 
 
+class _Attempt(NamedTuple, Generic[T]):
+    number: Array
+    result: T
+
+
 def with_second_try(attempt: Callable[[Array], T], has_succeeded: Callable[[T], Any]) -> T:
     """`attempt(True)`, or `attempt(False)` if that fails. Both share one trace and one piece of compiled code."""
     attempt = jax.jit(attempt)
     shapes = jax.eval_shape(attempt, jnp.bool(True))
     blank = jax.tree.map(lambda shape: jnp.zeros(shape.shape, shape.dtype), shapes)
 
-    def is_due(carry: tuple[Array, T]) -> Array:
-        tries, result = carry
-        return (tries == 0) | ((tries == 1) & ~has_succeeded(result))
+    def is_due(last: _Attempt[T]) -> Array:
+        return (last.number == 0) | ((last.number == 1) & ~has_succeeded(last.result))
 
-    return lax.while_loop(is_due, lambda carry: (carry[0] + 1, attempt(carry[0] == 0)), (jnp.int32(0), blank))[1]
+    def try_once(last: _Attempt[T]) -> _Attempt[T]:
+        return _Attempt(last.number + 1, attempt(last.number == 0))
+
+    return lax.while_loop(is_due, try_once, _Attempt(jnp.int32(0), blank)).result
 
 
 def select(condition: Array, yes: T, no: T) -> T:

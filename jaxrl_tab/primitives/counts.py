@@ -16,7 +16,7 @@ from jaxtyping import Array, Float, Int
 from jaxrl_tab.primitives import arrays, backends, compiling, random
 
 _PROPOSALS_AT_ONCE = 4  # On an accelerator, where the batch waits for its unluckiest row.
-_STREAM = 128  # Apart from those whose words are indexed by the time of a run.
+_SUBSTREAM = 128  # Apart from those whose words are indexed by the time of a run.
 _SHIFT = 6  # Stirling's series below is good to 1e-12 from the factorial of this number on.
 
 
@@ -64,7 +64,7 @@ class Law(NamedTuple):
 
 
 def binomial(n: Array, weight: Array, rest: Array) -> Law:
-    """The successes in n trials, with chances of success and failure in the ratio `weight` to `rest`."""
+    """The successes in n trials, with probabilities of success and failure in the ratio `weight` to `rest`."""
     p, q = weight / (weight + rest), rest / (weight + rest)
     mode, least = jnp.minimum(jnp.floor((n + 1) * p), n), jnp.where(rest > 0, 0, n)
     return Law(n * p, n * p * q, mode, least, n, weight / rest, (0 * n, n), (1, -1))
@@ -79,6 +79,13 @@ def hypergeometric(n: Array, good: Array, bad: Array) -> Law:
     return Law(mean, variance, mode, least, most, jnp.ones_like(n), (0 * n, good, n, bad - n), (1, -1, -1, 1))
 
 
+class _Rest(NamedTuple):
+    """The part of each row that follows some outcome."""
+
+    weight: Float[Array, " R"]
+    first_positive: Int[Array, " R"]
+
+
 class Weights(NamedTuple):
     """R rows of W probabilities, or of the balls in R urns, ready to be drawn from."""
 
@@ -91,27 +98,28 @@ class Weights(NamedTuple):
 
     @classmethod
     def of(cls, weights: Array) -> "Weights":
-        def step_back(carry: tuple[Array, Array], item: tuple[Array, Array]) -> tuple[tuple[Array, Array], tuple]:
-            (later, positive), (outcome, column) = carry, item
-            return (later + column, jnp.where(column > 0, outcome, positive)), carry
+        """Prepare rows of weights, in one pass from their last outcome to their first."""
+
+        def step_back(rest: _Rest, outcome: Array) -> tuple[_Rest, _Rest]:
+            column = arrays.take(own.T, outcome)
+            return _Rest(rest.weight + column, jnp.where(column > 0, outcome, rest.first_positive)), rest
 
         own, (n_rows, width) = weights.astype(jnp.float64), weights.shape
-        last = jnp.zeros(n_rows), jnp.zeros(n_rows, jnp.int32)
-        outcomes = jnp.arange(width, dtype=jnp.int32)
-        (_, first), (later, following) = compiling.scan(step_back, last, (outcomes, own.T), reverse=True)
-        return cls(own, later.T, following.T, first)
+        nothing = _Rest(jnp.zeros(n_rows), jnp.zeros(n_rows, jnp.int32))
+        whole, rests = compiling.scan(step_back, nothing, jnp.arange(width, dtype=jnp.int32), reverse=True)
+        return cls(own, rests.weight.T, rests.first_positive.T, whole.first_positive)
 
 
 class _Drawing(NamedTuple):
-    supply: random.Supply
+    stream: random.Stream
     outcome: Int[Array, " R"]
     left: Float[Array, " R"]
     counts: Int[Array, " R*W"]
 
 
 def draw(
-    law: Callable[[Array, Array, Array], Law], supply: random.Supply, sizes: Int[Array, " R"], weights: Weights
-) -> tuple[Int[Array, "R W"], random.Supply]:
+    law: Callable[[Array, Array, Array], Law], stream: random.Stream, sizes: Int[Array, " R"], weights: Weights
+) -> tuple[Int[Array, "R W"], random.Stream]:
     """The counts of `sizes[r]` draws from each row: multinomial under `binomial`, or else without replacement."""
     n_rows, width = weights.own.shape
     rows = jnp.arange(n_rows, dtype=jnp.int32)
@@ -119,8 +127,8 @@ def draw(
 
     def try_once(now: _Drawing) -> _Drawing:
         """Every row tries to count its current outcome, and moves on to the next if that succeeds."""
-        own, later, following = (arrays.take(table, rows, now.outcome) for table in weights[:3])
-        uniforms = now.supply.uniforms(jnp.arange(2 * proposals * n_rows, dtype=jnp.int32), _STREAM)
+        own, later, next_outcome = (arrays.take(table, rows, now.outcome) for table in weights[:3])
+        uniforms = now.stream.uniforms(jnp.arange(2 * proposals * n_rows, dtype=jnp.int32), _SUBSTREAM)
         # A kernel of nothing but arithmetic, which vectorises.
         own, later, uniforms = compiling.materialized((own, later, uniforms))
         attempts = compiling.as_one_kernel(
@@ -129,15 +137,15 @@ def draw(
         count = functools.reduce(lambda first, other: jnp.where(first < 0, other, first), attempts)
         drawn = jnp.maximum(count, 0)
         return _Drawing(
-            supply=now.supply.after(uniforms.size * (now.left > 0).any()),
-            outcome=jnp.where(count < 0, now.outcome, following),
+            stream=now.stream.after(uniforms.size * (now.left > 0).any()),
+            outcome=jnp.where(count < 0, now.outcome, next_outcome),
             left=now.left - drawn,
-            counts=arrays.tally(now.counts, rows * width + now.outcome, drawn),
+            counts=arrays.scatter_add(now.counts, rows * width + now.outcome, drawn),
         )
 
-    start = _Drawing(supply, weights.first_positive, sizes.astype(jnp.float64), jnp.zeros(n_rows * width, int))
+    start = _Drawing(stream, weights.first_positive, sizes.astype(jnp.float64), jnp.zeros(n_rows * width, int))
     end = lax.while_loop(lambda now: compiling.in_any_member((now.left > 0).any()), try_once, start)
-    return end.counts.reshape(n_rows, width), end.supply
+    return end.counts.reshape(n_rows, width), end.stream
 
 
 def _stirling_rest(x: Array) -> Array:

@@ -14,7 +14,7 @@ def from_rows(values: Float[Array, "N J"], columns: Int[Array, "N J"]) -> Float[
     size = len(values)
     index = jnp.arange(size, dtype=jnp.int32)
     if backends.current().is_cpu:
-        return arrays.tally(jnp.zeros(size * size), index[:, None] * size + columns, values).reshape(size, size)
+        return arrays.scatter_add(jnp.zeros(size * size), index[:, None] * size + columns, values).reshape(size, size)
     # An accelerator's scatter would add them in any order.
     return arrays.fold(jnp.add, jnp.where(columns.T[..., None] == index, values.T[..., None], 0))
 

@@ -15,6 +15,7 @@ from jax import lax
 from jax.custom_batching import custom_vmap
 from jax.extend.core import Primitive
 from jax.interpreters import mlir
+from jaxtyping import PyTree
 
 from jaxrl_tab import checks
 
@@ -27,12 +28,12 @@ def is_float64() -> bool:
     return jnp.result_type(float) == np.float64
 
 
-def narrowed(tree: Any) -> Any:
+def narrowed(tree: PyTree) -> PyTree:
     """A pytree of arrays with float32 and int32 in place of float64 and int64."""
     return jax.tree.map(lambda leaf: leaf.astype(_NARROW[leaf.dtype]) if leaf.dtype in _NARROW else leaf, tree)
 
 
-def with_float64(tree: Any) -> Any:
+def with_float64(tree: PyTree) -> PyTree:
     """A pytree with every leaf an array, and float64 in place of float32. Concrete leaves stay on the host."""
 
     def convert(leaf: Any) -> Any:

@@ -1,7 +1,7 @@
 """Cheap random numbers: Threefry-2x32 with 13 rounds (Salmon, Moraes, Dror and Shaw, 2011).
 
 It is the family of JAX's own generator, at the number of rounds from which its authors know of no statistical
-flaw, and written so that it vectorises. It is counter-based: distinct counters never share a stream.
+flaw, and written so that it vectorises. It is counter-based: distinct counters never share a substream.
 """
 
 import math
@@ -11,21 +11,22 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.extend.random import define_prng_impl
+from jaxtyping import ArrayLike, Int, UInt32
 
 from jaxrl_tab.primitives import compiling
 
 _ROUNDS = 13
 _ROTATIONS = (13, 15, 26, 6, 17, 29, 16, 24)
 _KEY_PARITY = 0x1BD11BDA
-_STREAMS = 256
-_FIRST_FREE_STREAM = 3  # Of a key. Folding, splitting and drawing bits take the first three.
+_SUBSTREAMS = 256
+_FIRST_FREE_SUBSTREAM = 3  # Of a key. Folding, splitting and drawing bits take the first three.
 _BITS_OF_ONE = 0x3FF0000000000000
 
 
 @jax.jit
-def threefry(secret: Array, major: Any, minor: Any) -> tuple[Array, Array]:
-    """Two random 32-bit words for each counter (major, minor), under a two-word secret."""
-    schedule = (secret[0], secret[1], secret[0] ^ secret[1] ^ _KEY_PARITY)
+def threefry(key_data: Array, major: ArrayLike, minor: ArrayLike) -> tuple[Array, Array]:
+    """Two random 32-bit words for each counter (major, minor), under a key of two words."""
+    schedule = (key_data[0], key_data[1], key_data[0] ^ key_data[1] ^ _KEY_PARITY)
     x, y = jnp.uint32(major) + schedule[0], jnp.uint32(minor) + schedule[1]
     for round_ in range(_ROUNDS):
         rotation = _ROTATIONS[round_ % 8]
@@ -37,43 +38,43 @@ def threefry(secret: Array, major: Any, minor: Any) -> tuple[Array, Array]:
     return x, y
 
 
-class Supply(NamedTuple):
-    """A secret's random words from some index on. It has 256 streams, each of 2^56 words.
+class Stream(NamedTuple):
+    """A key's random words from some position on. A *word* is 32 random bits. There are 256 substreams of 2^56 each.
 
     Whoever uses some passes on the rest, or else indexes them by something that never repeats, such as the time.
     """
 
-    secret: Array
-    first: Array
+    key_data: UInt32[Array, " 2"]
+    position: Int[Array, ""]
 
-    def words(self, offsets: Any = 0, stream: Any = 0) -> Array:
+    def words(self, offsets: ArrayLike = 0, substream: ArrayLike = 0) -> Array:
         """The 32-bit words at these offsets, which are below 2^31."""
-        return self._pairs(offsets, stream)[1]
+        return self._pairs(offsets, substream)[1]
 
-    def uniforms(self, offsets: Any = 0, stream: Any = 0) -> Array:
+    def uniforms(self, offsets: ArrayLike = 0, substream: ArrayLike = 0) -> Array:
         """As `words`, but float64 numbers of 52 random bits, strictly between 0 and 1."""
-        high, low = self._pairs(offsets, stream)
+        high, low = self._pairs(offsets, substream)
         bits = (high.astype(jnp.uint64) << 20) | (low >> 12)
         # With the exponent of 1.0, the bits spell a number in [1, 2).
         return lax.bitcast_convert_type(bits | jnp.uint64(_BITS_OF_ONE), jnp.float64) - (1 - 2.0**-53)
 
-    def secrets(self, offsets: Any = 0) -> Array:
-        """As `words`, but independent secrets, on a last axis of two words."""
-        return jnp.stack(self._pairs(offsets, _STREAMS - 1), -1)
+    def keys(self, offsets: ArrayLike = 0) -> Array:
+        """As `words`, but the data of independent keys, on a last axis of two words."""
+        return jnp.stack(self._pairs(offsets, _SUBSTREAMS - 1), -1)
 
-    def after(self, count: Any) -> "Supply":
-        return Supply(self.secret, self.first + count)
+    def after(self, count: ArrayLike) -> "Stream":
+        return Stream(self.key_data, self.position + count)
 
-    def _pairs(self, offsets: Any, stream: Any) -> tuple[Array, Array]:
+    def _pairs(self, offsets: ArrayLike, substream: ArrayLike) -> tuple[Array, Array]:
         # The index is added up in two halves, since 32-bit vectors are twice as fast.
-        first_low, first_high = self.first.astype(jnp.uint32), (self.first >> 32).astype(jnp.uint32)
+        first_low, first_high = self.position.astype(jnp.uint32), (self.position >> 32).astype(jnp.uint32)
         low = first_low + jnp.uint32(offsets)
-        return threefry(self.secret, low, (first_high + (low < first_low)) * _STREAMS + jnp.uint32(stream))
+        return threefry(self.key_data, low, (first_high + (low < first_low)) * _SUBSTREAMS + jnp.uint32(substream))
 
 
-def as_key(secret: Array) -> Array:
+def as_key(key_data: Array) -> Array:
     """An ordinary JAX key, backed by this generator."""
-    return jax.random.wrap_key_data(secret, impl=_IMPLEMENTATION)
+    return jax.random.wrap_key_data(key_data, impl=_IMPLEMENTATION)
 
 
 def two_uniforms(key: Array) -> tuple[Array, Array]:
@@ -82,9 +83,9 @@ def two_uniforms(key: Array) -> tuple[Array, Array]:
     return (first >> 8) * 2.0**-24, (second >> 8) * 2.0**-24
 
 
-def uniforms_and_indices(key: Array, stream: Array, count: int, size: int) -> tuple[Array, Array]:
+def uniforms_and_indices(key: Array, substream: Array, count: int, size: int) -> tuple[Array, Array]:
     """So many numbers in (0, 1), and as many whole numbers below `size`, each with its share of 2^32 words."""
-    first, second = threefry(jax.random.key_data(key), _FIRST_FREE_STREAM + stream, _counters((count,)))
+    first, second = threefry(jax.random.key_data(key), _FIRST_FREE_SUBSTREAM + substream, _counters((count,)))
     # The high word of a 64-bit product, from 16-bit halves. Its remainder is cheaper, but does not vectorise.
     high, low, size_high, size_low = second >> 16, second & 0xFFFF, size >> 16, size & 0xFFFF
     middle = high * size_low + (low * size_low >> 16)
@@ -102,16 +103,16 @@ def _counters(shape: tuple[int, ...]) -> Array:
     return jnp.arange(math.prod(shape), dtype=jnp.uint32).reshape(shape)
 
 
-def _fold_in(secret: Array, data: Any) -> Array:
-    return jnp.stack(threefry(secret, 0, data))
+def _fold_in(key_data: Array, data: ArrayLike) -> Array:
+    return jnp.stack(threefry(key_data, 0, data))
 
 
-def _split(secret: Array, shape: tuple[int, ...]) -> Array:
-    return jnp.stack(threefry(secret, 1, _counters(shape)), -1)
+def _split(key_data: Array, shape: tuple[int, ...]) -> Array:
+    return jnp.stack(threefry(key_data, 1, _counters(shape)), -1)
 
 
-def _bits(secret: Array, width: int, shape: tuple[int, ...]) -> Array:
-    high, low = threefry(secret, 2, _counters(shape))
+def _bits(key_data: Array, width: int, shape: tuple[int, ...]) -> Array:
+    high, low = threefry(key_data, 2, _counters(shape))
     return (high.astype("uint64") << 32) | low if width == 64 else low.astype(f"uint{width}")
 
 
@@ -132,7 +133,7 @@ def log_gamma(key: Array, concentration: Array, *, may_be_small: bool = True) ->
     Logarithms, because at a small concentration the draws themselves underflow. Concentrations below 1 need a further
     draw, which `may_be_small=False` spares.
     """
-    shape, secret = concentration.shape, compiling.materialized(jax.random.key_data(key))
+    shape, key_data = concentration.shape, compiling.materialized(jax.random.key_data(key))
     concentration, counters = concentration.ravel(), _counters((concentration.size,))
     small = concentration < 1
     d = jnp.where(small, concentration + 1, concentration) - 1 / 3
@@ -141,7 +142,7 @@ def log_gamma(key: Array, concentration: Array, *, may_be_small: bool = True) ->
 
     def attempt(carry: tuple[Array, Array]) -> tuple[Array, Array]:
         tries, draws = carry
-        first, second = compiling.materialized(threefry(secret, _FIRST_FREE_STREAM + tries, counters))
+        first, second = compiling.materialized(threefry(key_data, _FIRST_FREE_SUBSTREAM + tries, counters))
         y = compiling.materialized(normals(first) * lax.rsqrt(9 * rough_d))
         # The log of the acceptance ratio cancels to fourth order in y, so near 0 its series is used.
         series = -(y**4) * (1 / 4 - y * (1 / 5 - y * (1 / 6 - y * (1 / 7 - y / 8))))
@@ -156,7 +157,7 @@ def log_gamma(key: Array, concentration: Array, *, may_be_small: bool = True) ->
     logs = jnp.log(d) + 3 * jnp.log1p(y.astype(d.dtype))
     if may_be_small:
         logs += jnp.where(
-            small, jnp.log(_uniforms(threefry(secret, _FIRST_FREE_STREAM, counters)[0])) / concentration, 0
+            small, jnp.log(_uniforms(threefry(key_data, _FIRST_FREE_SUBSTREAM, counters)[0])) / concentration, 0
         )
     return logs.reshape(shape)
 

@@ -4,7 +4,7 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from jaxrl_tab.primitives import arrays, compiling
-from jaxrl_tab.primitives.random import Supply
+from jaxrl_tab.primitives.random import Stream
 from jaxrl_tab.simulation import chain, excursions, flat_walker, phases, plain_walk
 from jaxrl_tab.simulation.chain import Chain, Walk
 from jaxrl_tab.simulation.excursions import Costs
@@ -19,7 +19,7 @@ def start(setup: Setup, run: Run) -> Run:
     if not setup.backend.is_cpu and setup.sampler.long is None:
         walker, progress = _walker(setup, run, run.time)
         run = run._replace(pending=flat_walker.blank(walker, progress))
-    return run._replace(log=setup.recorder.blank(run)) if setup.recorder else run
+    return run._replace(record=setup.recorder.blank(run)) if setup.recorder else run
 
 
 def advance(setup: Setup, earlier: Run, stop: Array) -> Run:
@@ -48,7 +48,7 @@ def _walk(setup: Setup, run: Run, stop: Array, is_new: Array) -> Run:
     visits = chain.to_pairs((before.walk.budget - walk.budget).reshape(n_states, -1), phase.policy, n_actions)
     time = run.time + before.walk.steps_left - walk.steps_left
     return run._replace(
-        words_used=walk.supply.first,
+        words_used=walk.stream.position,
         time=time,
         work=run.work + after.work,
         state=walk.state,
@@ -79,7 +79,7 @@ def _walker(setup: Setup, run: Run, stop: Array) -> tuple[Walker, Progress]:
         budget=jnp.where(induced.slot_probabilities > 0, budget, UNLIMITED).ravel(),
         counts=jnp.zeros(n_states * width, jnp.int64),
         refused=jnp.int32(-1),
-        supply=Supply(run.secrets[0], run.words_used),
+        stream=Stream(run.model_key, run.words_used),
     )
     return walker, walker.start(walk, chain.to_slots(phase.used, phase.policy).ravel())
 

@@ -43,7 +43,7 @@ class Chain(NamedTuple):
 
     def arrivals(self, counts: Int[Array, "S J"]) -> Int[Array, " S"]:
         """How often these outcomes enter each state."""
-        return arrays.tally(jnp.zeros(self.n_states, counts.dtype), self.next_states, counts)
+        return arrays.scatter_add(jnp.zeros(self.n_states, counts.dtype), self.next_states, counts)
 
 
 def alias_table(sampler: Sampler, policy: Array, chain: Chain) -> AliasTable:
@@ -76,7 +76,7 @@ class Walk(NamedTuple):
     counts: Int[Array, " S*J"]
     refused: Int[Array, ""]
     """The place in `counts` of the step that a spent budget has refused; -1 until there is one."""
-    supply: random.Supply
+    stream: random.Stream
     """The random words that are still unused."""
 
     @property

@@ -4,29 +4,30 @@ import concurrent.futures
 import dataclasses
 import time
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array, Bool, Int, PyTree
 
 from jaxrl_tab.agents.base import Agent
 from jaxrl_tab.mdp import MDP, Model, Staged, require_one
 from jaxrl_tab.primitives import backends
-from jaxrl_tab.simulation import accounting, driver, sampler
-from jaxrl_tab.simulation.accounting import Reference
+from jaxrl_tab.simulation import driver, sampler
 from jaxrl_tab.simulation.methods import Methods
 from jaxrl_tab.simulation.narrow_counters import LONG_STEPS, narrow_counters
+from jaxrl_tab.simulation.reference import Reference, as_edited
 from jaxrl_tab.simulation.run import Setup
 from jaxrl_tab.simulation.schedule import Schedule, check_rewards
 
-_SEEDS = 200
+_SEEDS = 200  # Enough to tell two laws of visits apart.
 _SEEDS_ON_A_GIVEN_MODEL = 4
 _STEPS, _HORIZON = 300, 4
 _GROWTH = 4  # From each try at a long run to the next.
 _WORK = 2**20  # For one try. It takes UCRL2 to the end, and a step agent through a million steps.
 _SECONDS = 2  # A try that is slower is the last.
-_STANDARD_ERRORS = 5
+_STANDARD_ERRORS = 5  # A sound agent fails by chance about once in 200,000 checks.
 _TRANSITIONS = [
     [[0.5, 0.5, 0], [1, 0, 0], [0, 0.25, 0.75]],
     [[0, 0.5, 0.5], [0.75, 0, 0.25], [0, 1, 0]],
@@ -37,9 +38,12 @@ _ALLOWED = np.array([[0, 1, 1], [1, 1, 0], [1, 0, 1]], bool)
 
 
 def check_agent(agent: Agent, mdp: Model | None = None) -> list[str]:
-    """Run the contract suite in each setting that an agent declares.
+    """Check that an agent keeps the simulator's rules, in each setting that it declares, and explain any failure.
 
-    Its long run lasts 1e12 steps if the agent's phases allow that within seconds, and otherwise as many as they do.
+    The checks are: `jit`, `vmap`, a long run, allowed actions, reward ranges, a model with one state and one action,
+    and sparse against dense storage. They show that an agent runs soundly, not that it learns.
+
+    The long run lasts 1e12 steps if the agent's phases allow that within seconds, and otherwise as many as they do.
 
     Args:
         agent: An instance of your agent.
@@ -50,6 +54,10 @@ def check_agent(agent: Agent, mdp: Model | None = None) -> list[str]:
 
     Raises:
         AssertionError: With an explanation of every failure.
+
+    Examples:
+        >>> jt.check_agent(jt.agents.OptimisticQLearning(), jt.envs.riverswim())
+        ['average: runs under jit', 'average: runs under vmap', 'average: lasts through a long run']
     """
     settings = getattr(agent, "settings", ("average",))
     if not (settings and set(settings) <= {"average", "episodic"}):
@@ -66,9 +74,8 @@ def check_agent(agent: Agent, mdp: Model | None = None) -> list[str]:
         verdicts |= {f"{setting}: {name}": error for name, error in _run_suite(trial, suite).items()}
     if failures := {name: error for name, error in verdicts.items() if error}:
         report = "\n".join(f"- {name}: {_explain(error)}" for name, error in failures.items())
-        raise AssertionError(f"{type(agent).__name__} breaks the contract:\n{report}") from next(
-            iter(failures.values())
-        )
+        cause = next(iter(failures.values()))
+        raise AssertionError(f"{type(agent).__name__} breaks the contract:\n{report}") from cause
     return list(verdicts)
 
 
@@ -94,11 +101,11 @@ def _run_suite(trial: "_Trial", suite: dict[str, "_Check"]) -> dict[str, Excepti
 
 
 class _Ending(NamedTuple):
-    time: Any
-    visits: Any
-    agent_state: Any
-    illegal: Any
-    failures: Any
+    time: Int[Array, " *seeds"]
+    visits: Int[Array, "*seeds S A"]
+    agent_state: PyTree
+    illegal: Bool[Array, " *seeds"]
+    failures: Int[Array, " *seeds"]
 
 
 @dataclasses.dataclass
@@ -116,7 +123,7 @@ class _Trial:
             return Schedule.of(steps, None, None, 1)
         return Schedule.of(None, self.horizon, max(steps // self.horizon, 1), 1)
 
-    def visits(self, mdp: Model) -> np.ndarray:
+    def visits(self, mdp: Model) -> Array:
         """Of many short runs."""
         return next(self.endings(mdp, _STEPS, [_STEPS], batch=True)).visits
 
@@ -127,7 +134,7 @@ class _Trial:
         solve = Reference.of if self.agent.is_told_solution else Reference.blank  # Nothing here reads the regret.
         reference = solve(mdp, self.schedule(_STEPS))
         for stop in stops:
-            with jax.enable_x64(True), accounting.as_edited(self.agent, mdp, schedule, methods):
+            with jax.enable_x64(True), as_edited(self.agent, mdp, schedule, methods):
                 stop += -stop % (self.horizon or 1)  # Whole episodes.
                 setup = reference.setup(self.agent, mdp, sampler.build(mdp), schedule, None, methods)
                 words = np.random.default_rng(0).integers(2**32, size=(self.seeds, 3, 2), dtype=np.uint32)
@@ -150,12 +157,14 @@ def _checked(ending: _Ending) -> _Ending:
     return ending
 
 
-def _model(shift: float = 0, stretch: float = 1, allowed: Any = None, storage: str = "sparse") -> MDP:
-    options = {"reward_range": (shift, shift + stretch), "allowed": allowed, "storage": storage}
-    return MDP.from_arrays(_TRANSITIONS, shift + stretch * _REWARDS, reward_noise="bernoulli", **options)
+def _model(shift: float = 0, stretch: float = 1, allowed: np.ndarray | None = None, storage: str = "sparse") -> MDP:
+    rewards, ends = shift + stretch * _REWARDS, (shift, shift + stretch)
+    return MDP.from_arrays(
+        _TRANSITIONS, rewards, reward_noise="bernoulli", reward_range=ends, allowed=allowed, storage=storage
+    )
 
 
-def _require(condition: Any, message: str) -> None:
+def _require(condition: Array | bool, message: str) -> None:
     if not condition:
         raise AssertionError(message)
 
@@ -213,7 +222,7 @@ _CHECKS_ON_VARIANTS: dict[str, _Check] = {
 }
 
 
-def _play(setup: Setup, words: Any, stop: Any) -> _Ending:
+def _play(setup: Setup, words: Array, stop: Array) -> _Ending:
     run = driver.play(setup, driver.start(setup, words, 1), jnp.int64(stop)[None], _WORK).run
     jax.eval_shape(driver.learned_policy, setup, run)
     return _Ending(run.time, driver.visits_to_pairs(setup, run), run.agent_state, run.illegal, run.failures)

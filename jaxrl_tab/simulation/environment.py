@@ -30,7 +30,7 @@ def reset(mdp: Model, key: PRNGKeyArray) -> Int[Array, ""]:
     Raises:
         ValueError: If `mdp` is a family, or `key` is not one key.
 
-    Example:
+    Examples:
         >>> int(jt.reset(jt.envs.riverswim(), jax.random.key(0)))
         0
     """
@@ -58,7 +58,7 @@ def step(
     Raises:
         ValueError: If an index is not one whole number in range, the action is not allowed, or `time` is missing.
 
-    Example:
+    Examples:
         >>> next_state, reward = jt.step(jt.envs.riverswim(), 3, 0, jax.random.key(0))  # Swim left.
         >>> int(next_state), float(reward)
         (2, 0.0)

@@ -1,14 +1,14 @@
 """A phased agent in the episodic setting.
 
 While a plan holds, episodes are independent. Long stretches of them are leapt, and shorter ones played side by side.
-An episode that meets a budget or a least-tried state is played on its own. Outside leaps, random words depend on
-the time alone, so side by side and alone give the same bits.
+An episode that meets a budget or a least-tried state is *eventful*, and is played on its own.
+Outside leaps, random words depend on the time alone, so side by side and alone give the same bits.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
-from jaxtyping import Array, Int
+from jaxtyping import Array, Bool, Int, UInt32
 
 from jaxrl_tab.planning import backups, policies
 from jaxrl_tab.primitives import arrays, compiling, random
@@ -17,7 +17,12 @@ from jaxrl_tab.simulation.excursions import Costs
 from jaxrl_tab.simulation.run import ACTION_WORD, MOVE_WORD, START_WORD, UNLIMITED, Run, Setup
 
 _LONGEST_STRETCH = 2**24  # A run can pause only between stretches of this many steps.
-_CPU_LANES, _ACCELERATOR_LANES, _STEPS_SIDE_BY_SIDE = 64, 1024, 2**18
+_CPU_LANES, _ACCELERATOR_LANES = 64, 1024  # Episodes played side by side.
+_STEPS_SIDE_BY_SIDE = 2**18  # Long episodes get fewer lanes, so that their words stay in the cache.
+_EPISODES_WORTH_LANES = 8  # Fewer are played as fast one by one.
+# `Phase.calm` gains 1 for each uneventful episode and is halved by each other. Lanes are wasted from the first
+# eventful episode on, so they wait for a short streak, and one event after a long streak does not stop them.
+_CALM_FOR_LANES, _MOST_CALM = 4, 8
 _SPLITS_RISKED = 4  # A plan that may end at any time must have held for the cost of so many leaps.
 _LEAP_GROWTH = 15  # Its next leap is then this many times as long as it has held.
 
@@ -37,6 +42,32 @@ class _Played(NamedTuple):
     place: Int[Array, " *H"]
 
 
+class _Batches(NamedTuple):
+    run: Run
+    is_calm: Bool[Array, ""]
+    """Whether every episode of the last batch was uneventful."""
+
+
+class _Lanes(NamedTuple):
+    states: Int[Array, " lanes"]
+    is_eventful: Bool[Array, " lanes"]
+
+
+class _Alone(NamedTuple):
+    state: Int[Array, ""]
+    visits: Int[Array, " pairs"] | None
+    """Kept up to date only if the plan has least-tried states."""
+
+
+class _Step(NamedTuple):
+    """The inputs of one step of an episode."""
+
+    number: Int[Array, " *H"]
+    action_word: UInt32[Array, "..."] | None
+    """`None` under a deterministic policy."""
+    move_word: UInt32[Array, "..."]
+
+
 def start(setup: Setup, run: Run) -> Run:
     """A blank run, with all that this loop carries."""
     run = phases.start(setup, run)
@@ -50,16 +81,20 @@ def advance(setup: Setup, run: Run, stop: Array) -> Run:
     run = phases.replan_if(phases.is_over(run) & (run.time < stop), setup, run)
     horizon, began = setup.task.H, run.time
     end = jnp.minimum(stop, run.phase.deadline)
-    bad = setup.judge.is_bad(current_policy(setup, run), horizon) if setup.judge else False
+    bad = setup.optimality_check.is_bad(current_policy(setup, run), horizon) if setup.optimality_check else False
     episode = _Episode(run, jnp.int32(0), jnp.int32(-1))
     run = _play_alone(setup, episode if run.phase.is_brief else _play_many(setup, episode, end), end)
-    return run._replace(bad_episodes=run.bad_episodes + bad * (run.time - began) // horizon) if setup.judge else run
+    return (
+        run._replace(bad_episodes=run.bad_episodes + bad * (run.time - began) // horizon)
+        if setup.optimality_check
+        else run
+    )
 
 
 def current_policy(setup: Setup, run: Run) -> Array:
     """The plan's policy, with the action least tried so far in the states that it marks."""
     phase = run.phase
-    if phase.least_tried is None:
+    if phase.least_tried is None or phase.earlier_visits is None:
         return phase.policy
     rare = backups.least_visited(phase.earlier_visits + phase.used, setup.task.allowed)
     if policies.is_deterministic(phase.policy):
@@ -68,7 +103,7 @@ def current_policy(setup: Setup, run: Run) -> Array:
 
 
 def _play_many(setup: Setup, episode: _Episode, end: Array) -> _Episode:
-    """Leap if that pays, and otherwise play side by side for as long as episodes are quiet."""
+    """Leap if that pays, and otherwise play side by side for as long as episodes are uneventful."""
     run, horizon, leaps = episode.run, setup.task.H, jnp.bool(False)
     if setup.methods.leaps and run.counts.size <= episodic_leap.MAX_ENTRIES:
         cost = Costs.of(setup.task.n_states, setup.sampler.n_outcomes, setup.backend).episodes
@@ -83,24 +118,24 @@ def _play_many(setup: Setup, episode: _Episode, end: Array) -> _Episode:
     lanes = max(1, min(_CPU_LANES if setup.backend.is_cpu else _ACCELERATOR_LANES, _STEPS_SIDE_BY_SIDE // horizon))
     end = jnp.minimum(end, run.time + max(1, _LONGEST_STRETCH // horizon) * horizon)
 
-    def batch(carry: tuple[Run, Array]) -> tuple[Run, Array]:
-        return _play_together(setup, carry[0], end, lanes)
+    def batch(now: _Batches) -> _Batches:
+        return _play_together(setup, now.run, end, lanes)
 
-    def is_promising(carry: tuple[Run, Array]) -> Array:
-        return carry[1] & ((end - carry[0].time) // horizon > min(8, lanes // 4))
+    def is_promising(now: _Batches) -> Array:
+        return now.is_calm & ((end - now.run.time) // horizon > min(_EPISODES_WORTH_LANES, lanes // 4))
 
-    first = episode.run, (run.phase.quiet >= 4) & ~leaps
+    first = _Batches(episode.run, is_calm=(run.phase.calm >= _CALM_FOR_LANES) & ~leaps)
     if setup.backend.is_cpu:
-        return episode._replace(run=compiling.while_loop(is_promising, batch, first)[0])
-    return episode._replace(run=compiling.when(is_promising(first), batch, first)[0])
+        return episode._replace(run=compiling.while_loop(is_promising, batch, first).run)
+    return episode._replace(run=compiling.when(is_promising(first), batch, first).run)
 
 
 def _leap(setup: Setup, run: Run, episodes: Array, cost: float) -> _Episode:
     horizon = setup.task.H
-    supply = random.Supply(run.secrets[0], run.words_used)
-    landing = compiling.as_one_kernel(lambda: episodic_leap.leap(setup.sampler, run.phase, horizon, episodes, supply))
+    stream = random.Stream(run.model_key, run.words_used)
+    landing = compiling.as_one_kernel(lambda: episodic_leap.leap(setup.sampler, run.phase, horizon, episodes, stream))
     run = run._replace(
-        words_used=landing.supply.first,
+        words_used=landing.stream.position,
         time=run.time + landing.episodes * horizon,
         work=run.work + int(cost) * horizon,
         counts=run.counts + landing.counts.reshape(run.counts.shape).astype(run.counts.dtype),
@@ -109,34 +144,29 @@ def _leap(setup: Setup, run: Run, episodes: Array, cost: float) -> _Episode:
     return _Episode(run, landing.step, landing.state)
 
 
-def _play_together(setup: Setup, run: Run, end: Array, lanes: int) -> tuple[Run, Array]:
-    """Play many episodes, and keep those before the first that meets a watched pair. Say if none did."""
-    sampler, horizon, n_actions, lane = (
-        setup.sampler,
-        setup.task.H,
-        setup.task.n_actions,
-        jnp.arange(lanes, dtype=jnp.int32),
-    )
-    steps, watched = jnp.arange(horizon, dtype=jnp.int32), _watched(run).ravel()
-    times = horizon * lane + steps[:, None]
+def _play_together(setup: Setup, run: Run, end: Array, lanes: int) -> _Batches:
+    """Play many episodes, and keep those before the first eventful one."""
+    sampler, horizon, n_actions = setup.sampler, setup.task.H, setup.task.n_actions
+    lane, watched = jnp.arange(lanes, dtype=jnp.int32), _watched(run).ravel()
+    times = horizon * lane + jnp.arange(horizon, dtype=jnp.int32)[:, None]
 
-    def step(carry: tuple[Array, Array], inputs: tuple[Array, Any, Array]) -> tuple[tuple[Array, Array], Array]:
-        (states, met), (h, action_words, words) = carry, inputs
-        actions = _choose(run, h, states, action_words)
-        next_states, places = sampler.step(h, states * n_actions + actions, words)
-        met |= arrays.take(watched, run.phase.row(h, states) * n_actions + actions)
-        return (next_states, met), h * sampler.n_places + places
+    def play(now: _Lanes, step: _Step) -> tuple[_Lanes, Array]:
+        actions = _choose(run, step, now.states)
+        next_states, places = sampler.step(step.number, now.states * n_actions + actions, step.move_word)
+        is_watched = arrays.take(watched, run.phase.row(step.number, now.states) * n_actions + actions)
+        return _Lanes(next_states, now.is_eventful | is_watched), step.number * sampler.n_places + places
 
-    first = sampler.start(run.words_by_time.words(times[0], START_WORD)), jnp.zeros(lanes, bool)
-    (_, met), places = compiling.scan(step, first, (steps, *_words(run, times)))
-    kept = jnp.minimum(arrays.first(met), (end - run.time) // horizon)
-    counts = arrays.tally(run.counts.ravel(), places, jnp.broadcast_to(arrays.ints(lane < kept), places.shape))
-    return run._replace(
+    first = _Lanes(sampler.start(run.words_by_time.words(times[0], START_WORD)), jnp.zeros(lanes, bool))
+    last, places = compiling.scan(play, first, _steps(run, times))
+    kept = jnp.minimum(arrays.first(last.is_eventful), (end - run.time) // horizon)
+    counts = arrays.scatter_add(run.counts.ravel(), places, jnp.broadcast_to(arrays.ints(lane < kept), places.shape))
+    run = run._replace(
         time=run.time + kept * horizon,
         work=run.work + lanes * horizon,
         counts=counts.reshape(run.counts.shape),
-        phase=run.phase.replace(quiet=jnp.where(kept < 4, 0, run.phase.quiet)),
-    ), kept == lanes
+        phase=run.phase.replace(calm=jnp.where(kept < _CALM_FOR_LANES, 0, run.phase.calm)),
+    )
+    return _Batches(run, is_calm=kept == lanes)
 
 
 def _play_alone(setup: Setup, episode: _Episode, end: Array) -> Run:
@@ -145,23 +175,23 @@ def _play_alone(setup: Setup, episode: _Episode, end: Array) -> Run:
     phase, steps, has_time = run.phase, jnp.arange(task.H, dtype=jnp.int32), run.time < end
     is_played = has_time & (steps >= episode.step)
 
-    def step(carry: tuple[Array, Any], inputs: tuple[Array, Any, Array, Array]) -> tuple[tuple[Array, Any], _Played]:
-        (state, visits), (h, action_word, word, is_played) = carry, inputs
-        action, row = _choose(run, h, state, action_word), phase.row(h, state)
-        if phase.least_tried is not None:
+    def play(now: _Alone, step: _Step) -> tuple[_Alone, _Played]:
+        (state, visits), is_due = now, arrays.take(is_played, step.number)
+        action, row = _choose(run, step, state), phase.row(step.number, state)
+        if phase.least_tried is not None and visits is not None:
             own_visits = arrays.take(visits.reshape(-1, task.n_actions), row)
             rare = backups.least_visited(own_visits, arrays.take(task.allowed, state))
             action = compiling.materialized(jnp.where(arrays.take(phase.least_tried.ravel(), row), rare, action))
-            visits = arrays.add_at(visits, row * task.n_actions + action, is_played)
-        next_state, place = sampler.step(h, state * task.n_actions + action, word)
-        return (jnp.where(is_played, next_state, state), visits), _Played(state, action, place)
+            visits = arrays.add_at(visits, row * task.n_actions + action, is_due)
+        next_state, place = sampler.step(step.number, state * task.n_actions + action, step.move_word)
+        return _Alone(jnp.where(is_due, next_state, state), visits), _Played(state, action, place)
 
     fresh = sampler.start(run.words_by_time.words(0, START_WORD))
     # Every visit to a least-tried state is played here, so `used` is complete for those.
-    visits = None if phase.least_tried is None else (phase.earlier_visits + phase.used).ravel()
-    first = jnp.where(episode.state < 0, fresh, episode.state), visits
-    _, played = compiling.scan(step, first, (steps, *_words(run, steps), is_played))
-    counts = arrays.tally(run.counts.ravel(), steps * sampler.n_places + played.place, is_played)
+    visits = None if phase.earlier_visits is None else (phase.earlier_visits + phase.used).ravel()
+    first = _Alone(jnp.where(episode.state < 0, fresh, episode.state), visits)
+    _, played = compiling.scan(play, first, _steps(run, steps))
+    counts = arrays.scatter_add(run.counts.ravel(), steps * sampler.n_places + played.place, is_played)
     time = run.time + has_time * task.H
     if run.noise and run.noise.covered is None:
         pairs = (steps * task.n_states + played.state) * task.n_actions + played.action
@@ -170,18 +200,18 @@ def _play_alone(setup: Setup, episode: _Episode, end: Array) -> Run:
 
     if phase.is_conditional:
         pairs = phase.row(steps, played.state) * task.n_actions + played.action
-        used = arrays.tally(phase.used.ravel(), pairs, is_played).reshape(phase.used.shape)
-        visited, has_met = used > phase.used, False
+        used = arrays.scatter_add(phase.used.ravel(), pairs, is_played).reshape(phase.used.shape)
+        visited, has_met = used > phase.used, jnp.bool(False)
         if phase.least_tried is not None:
             has_met = (visited & phase.least_tried[..., None]).any()
         phase = phase.replace(
             used=used,
             deadline=jnp.where((used >= phase.budget).any(), time, phase.deadline),
-            quiet=jnp.where((_watched(run) & visited).any(), phase.quiet // 2, jnp.minimum(phase.quiet + 1, 8)),
+            calm=jnp.where((_watched(run) & visited).any(), phase.calm // 2, jnp.minimum(phase.calm + 1, _MOST_CALM)),
             steady_since=jnp.where(has_met, time, phase.steady_since),
         )
     else:
-        phase = phase.replace(quiet=jnp.int32(8))
+        phase = phase.replace(calm=jnp.int32(_MOST_CALM))
     return run._replace(time=time, work=run.work + task.H, counts=counts.reshape(run.counts.shape), phase=phase)
 
 
@@ -191,16 +221,18 @@ def _watched(run: Run) -> Array:
     return (phase.budget < UNLIMITED) | (False if phase.least_tried is None else phase.least_tried[..., None])
 
 
-def _words(run: Run, times: Array) -> tuple[Any, Array]:
-    """The words that draw actions, if the policy needs any, and those that draw moves, at these times from now."""
+def _steps(run: Run, times: Int[Array, "H ..."]) -> _Step:
+    """The inputs of the steps at these times from now."""
 
     def draw(purpose: int) -> Array:
         return compiling.as_one_kernel(lambda: run.words_by_time.words(times, purpose))
 
-    return None if policies.is_deterministic(run.phase.policy) else draw(ACTION_WORD), draw(MOVE_WORD)
+    action_words = None if policies.is_deterministic(run.phase.policy) else draw(ACTION_WORD)
+    return _Step(jnp.arange(len(times), dtype=jnp.int32), action_words, draw(MOVE_WORD))
 
 
-def _choose(run: Run, step: Array, states: Array, words: Any) -> Array:
+def _choose(run: Run, step: _Step, states: Array) -> Array:
+    """The plan's actions in some states."""
     policy = run.phase.policy
-    rows = arrays.take(policy, states) if policies.is_stationary(policy) else arrays.take(policy, step, states)
-    return rows if words is None else sampling.draw_action(rows, words)
+    rows = arrays.take(policy, states) if policies.is_stationary(policy) else arrays.take(policy, step.number, states)
+    return rows if step.action_word is None else sampling.draw_action(rows, step.action_word)

@@ -43,8 +43,9 @@ class Costs(NamedTuple):
     def of(cls, n_states: int, n_outcomes: int, backend: Backend) -> "Costs":
         """For a chain with up to this many outcomes in each state."""
         if not backend.is_cpu:  # Counted in kernels, which cost an accelerator more than their arithmetic does.
-            survey, layer = 4000 + 100 * n_states, 50 * n_states
-            return cls(survey, leap=12_000, layer=layer, undo=3000, caution=8, episodes=10_000)
+            return cls(
+                survey=4000 + 100 * n_states, leap=12_000, layer=50 * n_states, undo=3000, caution=8, episodes=10_000
+            )
         # A layer draws a binomial for each outcome and multiplies by an (S, S) matrix, which a survey inverts.
         layer = 60 + n_states * (4 * n_outcomes + n_states / _PRODUCTS_IN_A_STEP)
         survey = 100 + n_states**3 / _PRODUCTS_IN_A_STEP
@@ -97,6 +98,9 @@ class Excursions(NamedTuple):
     def propose(self, chain: Chain, walk: Walk, steps_ahead: Array, costs: Costs, speed: float) -> Proposal:
         """The longest leap that is likely to end at the anchor's cap, and not at another.
 
+        The anchor's cap is a number of excursions. Each other state gets the visits that so many are expected to make
+        there, and a margin. If another cap ended the leap, many tokens would be stranded, and be taken back singly.
+
         Args:
             chain: The chain that was surveyed.
             walk: Where the leap would start.
@@ -116,15 +120,15 @@ class Excursions(NamedTuple):
         budget = jnp.where(is_near[:, None], walk.budget.reshape(chain.n_states, -1), 0)
         within_budgets = self._excursions_within(budget, chain.slot_probabilities, duration, left, costs)
 
-        # Give every other state room for its luck, and solve for the excursions at which the room fills the steps left.
+        # Give every other state a margin for its luck, and solve for the excursions at which all fill the steps left.
         deviations = jnp.minimum(jnp.sqrt(2 * left * duration * bursts / rates), left)
-        luck = jnp.where(is_near & ~is_anchor, self._margin(deviations, costs) * jnp.sqrt(bursts), 0)
+        margins = jnp.where(is_near & ~is_anchor, self._margin(deviations, costs) * jnp.sqrt(bursts), 0)
         roots = jnp.where(is_near, jnp.sqrt(rates), 0)
-        cross, square = (arrays.fold(jnp.add, luck * factor) for factor in (roots, luck))
+        cross, square = (arrays.fold(jnp.add, margins * factor) for factor in (roots, margins))
         spare = jnp.maximum(left * (1 - 1e-9) - square, 0)
         root = spare / (cross + jnp.sqrt(cross**2 + duration * spare) + 1e-300)
 
-        caps = jnp.where(is_anchor, jnp.minimum(within_budgets, root**2), (root * roots + luck) ** 2)
+        caps = jnp.where(is_anchor, jnp.minimum(within_budgets, root**2), (root * roots + margins) ** 2)
         affordable = arrays.fold(jnp.add, jnp.where(chain.slot_probabilities > 0, arrays.floats(budget), 0), -1)
         caps = jnp.minimum(caps, affordable).astype(jnp.int64)
 
@@ -136,29 +140,29 @@ class Excursions(NamedTuple):
         pays = comes_back & (count * duration > speed * (costs.leap + _MOVE_COST * singly)) & walk.is_running
         return Proposal(caps, pays & (arrays.total(caps) <= walk.steps_left))
 
-    def sure_departures(self, walkers: Int[Array, " S"], costs: Costs) -> Int[Array, " S"]:
-        """How often each state is all but sure to be left before these walkers have all reached the anchor."""
-        expected, bursts = jnp.maximum(matrices.combine_rows(arrays.floats(walkers), self.visits), 0), self.bursts
-        # Each departure too many is a walker too many, who must go home and be taken back.
+    def sure_departures(self, tokens: Int[Array, " S"], costs: Costs) -> Int[Array, " S"]:
+        """How often each state is all but sure to be left before these tokens have all reached the anchor."""
+        expected, bursts = jnp.maximum(matrices.combine_rows(arrays.floats(tokens), self.visits), 0), self.bursts
+        # Each departure too many is a token too many, which must go home and be taken back.
         way_home = 1 / jnp.maximum(self.rates / bursts, 1 / len(bursts)) + bursts
         margin = self._margin(jnp.sqrt(expected * bursts) * way_home, costs)
         sure = jnp.maximum(jnp.sqrt(expected) - margin * jnp.sqrt(bursts), 0) ** 2
-        return jnp.where(jnp.arange(len(walkers)) == self.anchor, walkers, jnp.minimum(sure, 2.0**62).astype(jnp.int64))
+        return jnp.where(jnp.arange(len(tokens)) == self.anchor, tokens, jnp.minimum(sure, 2.0**62).astype(jnp.int64))
 
     def _excursions_within(self, budget: Array, shares: Array, duration: Array, left: Array, costs: Costs) -> Array:
         """How many excursions, each of `duration` steps, can be risked without spending any slot's budget."""
         bursts = 1 + (self.bursts[:, None] - 1) * shares
-        chance, affordable = self.rates[:, None] * shares / bursts, budget / bursts
-        margin = self._margin(jnp.minimum(jnp.sqrt(2 * affordable + 2) * duration / chance, left), costs)
-        by_margin = jnp.maximum(jnp.sqrt(affordable) - margin, 0) ** 2 / chance
+        hit_rate, affordable = self.rates[:, None] * shares / bursts, budget / bursts
+        margin = self._margin(jnp.minimum(jnp.sqrt(2 * affordable + 2) * duration / hit_rate, left), costs)
+        by_margin = jnp.maximum(jnp.sqrt(affordable) - margin, 0) ** 2 / hit_rate
         # One burst can spend a small budget. Then most of the leap is taken back, so its length is the one at which
         # that costs as much on average as the leap itself.
-        ruin = chance * jnp.exp(-jnp.minimum(affordable, 50))
+        ruin = hit_rate * jnp.exp(-jnp.minimum(affordable, 50))
         by_risk = jnp.minimum(
-            jnp.sqrt(2 * costs.leap / costs.undo / (ruin * duration)), 1 / (chance * (1 + affordable))
+            jnp.sqrt(2 * costs.leap / costs.undo / (ruin * duration)), 1 / (hit_rate * (1 + affordable))
         )
         is_exact = (jnp.arange(len(budget))[:, None] == self.anchor) & (shares == 1)
-        safe = jnp.where(chance > 0, jnp.where(is_exact, budget, jnp.maximum(by_margin, by_risk)), jnp.inf)
+        safe = jnp.where(hit_rate > 0, jnp.where(is_exact, budget, jnp.maximum(by_margin, by_risk)), jnp.inf)
         return arrays.fold(jnp.minimum, safe, -1).min()
 
     def _margin(self, steps_at_stake: Array, costs: Costs) -> Array:

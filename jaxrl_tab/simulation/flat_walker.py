@@ -15,8 +15,10 @@ from jaxrl_tab.primitives import arrays, compiling, counts
 from jaxrl_tab.simulation import leap, stepping, taking_back
 from jaxrl_tab.simulation.excursions import Excursions
 from jaxrl_tab.simulation.leap import Leap
+from jaxrl_tab.simulation.run import ABSENT
 from jaxrl_tab.simulation.walker import Progress, Walker
 
+# Enough work that a turn's other kernels are a small part of it, and little enough that few runs wait for long.
 _CHUNKS_IN_A_TURN = 4
 _MOVES_IN_A_TURN = 64
 _STEPPING, _SURVEYING, _LEAPING, _MOVING, _TAKING_BACK = range(5)
@@ -88,7 +90,7 @@ def _begin_leap(walker: Walker, now: Pending, is_called: Array) -> Pending:
 
 def _move(walker: Walker, now: Pending) -> Pending:
     moved = leap.move_at_once(walker.table, now.leap, now.stage == _MOVING, _MOVES_IN_A_TURN)
-    has_stopped = ~moved.has_walkers_to_move
+    has_stopped = ~moved.has_tokens_to_move
     now = now._replace(stage=jnp.where(has_stopped, _TAKING_BACK, now.stage), leap=moved)
     return _land_if(has_stopped & ~taking_back.is_needed(walker.chain, now.progress.walk, moved), walker, now)
 
@@ -106,4 +108,4 @@ def _land_if(is_done: Array, walker: Walker, now: Pending) -> Pending:
 
 
 def _without_walk(progress: Progress) -> Progress:
-    return progress._replace(walk=None)  # type: ignore[arg-type]
+    return progress._replace(walk=ABSENT)

@@ -16,6 +16,9 @@ from jaxrl_tab.simulation.chain import Walk
 from jaxrl_tab.simulation.sampling import AliasTable
 
 _TABLE_ENTRIES = 2**22  # Each lane has a table of counts of its own, and those should stay in the cache.
+_MOST_LANES, _SMALL_TABLE = 64, 512  # So many tables of that size fit a core's own cache. Larger ones get half as many.
+_LONGEST_OVERRUN = 4  # A lane that is not home after this many times its length is given up.
+_LEAST_SHARE_KEPT = 4  # If less than one lane in so many is kept, the anchor counts as lost.
 _ENTRIES_PER_STEP = 40  # Clearing and adding up this many entries of a lane's table takes as long as one step.
 
 
@@ -23,13 +26,20 @@ class Spliced(NamedTuple):
     """A walk after a round of lanes."""
 
     walk: Walk
-    """Its supply of words is still that of the round, for the replay."""
+    """Its stream of words is still that of the round, for the replay."""
     words_used: Int[Array, ""]
     replay_lane: UInt32[Array, ""]
     replay_steps: Int[Array, ""]
     """The most steps of that lane to replay; 0 if no budget ran out."""
-    derailed: Bool[Array, ""]
+    lost_anchor: Bool[Array, ""]
     """Whether most lanes were lost, because an early one did not come back to the anchor."""
+
+    @classmethod
+    def without_lanes(cls, walk: Walk, steps: Array) -> "Spliced":
+        """No round at all: the walk as it was, with so many plain steps to take."""
+        return cls(
+            walk, words_used=jnp.int32(0), replay_lane=jnp.uint32(0), replay_steps=steps, lost_anchor=jnp.bool(False)
+        )
 
 
 class _Round(NamedTuple):
@@ -49,7 +59,7 @@ class Lanes(NamedTuple):
     @classmethod
     def for_table(cls, entries: int) -> "Lanes":
         """The lanes for a chain with this many outcomes in all."""
-        return cls(max(1, min(64 if entries <= 512 else 32, _TABLE_ENTRIES // entries)))
+        return cls(max(1, min(_MOST_LANES if entries <= _SMALL_TABLE else _MOST_LANES // 2, _TABLE_ENTRIES // entries)))
 
     def length(self, walk: Walk, steps_ahead: Array, return_time: Array) -> Array:
         """The length of lanes that should just reach the end of the walk, or 0 if they would not pay."""
@@ -62,12 +72,12 @@ class Lanes(NamedTuple):
         """Walk a round of lanes, and keep those that fit the budgets."""
         lanes, chunk, size = self.number, stepping.CPU_CHUNK, walk.counts.size
         lane, home = jnp.arange(lanes, dtype=jnp.uint32), jnp.uint32(anchor) * table.width
-        limit = (4 * length // chunk + 2) * chunk  # A lane that is not home by now is given up.
+        limit = (_LONGEST_OVERRUN * length // chunk + 2) * chunk
 
         def run_chunk(now: _Round) -> _Round:
             times = now.time + jnp.arange(chunk, dtype=jnp.int32)[:, None]
             # Separate kernels, or XLA would compute each of these again inside whatever reads it.
-            words = compiling.as_one_kernel(lambda: self._words(walk.supply, times, lane))
+            words = compiling.as_one_kernel(lambda: self._words(walk.stream, times, lane))
             path = stepping.trace(table, now.entries, words)
 
             def find_ends() -> Array:
@@ -78,7 +88,7 @@ class Lanes(NamedTuple):
             places = compiling.as_one_kernel(
                 lambda: jnp.where(times < ends, table.place(path[:-1], path[1:]), size) + lane * (size + 1)
             )
-            return _Round(now.time + chunk, path[-1], ends, arrays.tally(now.counts, places))
+            return _Round(now.time + chunk, path[-1], ends, arrays.scatter_add(now.counts, places))
 
         starts = jnp.where(lane == 0, jnp.uint32(walk.state) * table.width, home)
         first = _Round(jnp.int32(0), starts, jnp.full(lanes, limit), jnp.zeros(lanes * (size + 1), jnp.int32))
@@ -98,8 +108,14 @@ class Lanes(NamedTuple):
             budget=walk.budget - used[last],
             counts=walk.counts + arrays.total(jnp.where(lane[:, None] < jnp.uint32(kept), counts, 0), 0),
         )
-        walk, derailed = compiling.select(kept > 0, advanced, walk), (kept == joined) & (4 * joined < lanes)
-        return Spliced(walk, limit, jnp.uint32(kept), jnp.where(kept < joined, limit, 0), derailed)
+        walk, lost_anchor = (
+            compiling.select(kept > 0, advanced, walk),
+            (kept == joined) & (_LEAST_SHARE_KEPT * joined < lanes),
+        )
+        replay_steps = jnp.where(kept < joined, limit, 0)
+        return Spliced(
+            walk, words_used=limit, replay_lane=jnp.uint32(kept), replay_steps=replay_steps, lost_anchor=lost_anchor
+        )
 
-    def _words(self, supply: random.Supply, times: Array, lanes: Array) -> Array:
-        return supply.words(times, lanes)
+    def _words(self, stream: random.Stream, times: Array, lanes: Array) -> Array:
+        return stream.words(times, lanes)

@@ -11,7 +11,7 @@ from jaxrl_tab.primitives import arrays, random
 from jaxrl_tab.simulation import rewards
 from jaxrl_tab.simulation.sampler import Sampler
 
-_STREAM = 3  # Of the environment's words, apart from those that draw moves, actions and starts.
+_SUBSTREAM = 3  # Of the environment's words, apart from those that draw moves, actions and starts.
 
 
 class Noise(NamedTuple):
@@ -29,7 +29,7 @@ class Noise(NamedTuple):
         zeros = jnp.zeros(sampler.visits(counts).shape)
         return cls(jnp.zeros(()), RewardSums(zeros, zeros), counts)
 
-    def caught_up(self, sampler: Sampler, counts: Array, words: random.Supply) -> "Noise":
+    def caught_up(self, sampler: Sampler, counts: Array, words: random.Stream) -> "Noise":
         """With the noise of all the steps since the last call. `words` are those of the current time.
 
         It is called before a plan and at a stop, which no pause can move, so a run's bits do not depend on its pace.
@@ -37,7 +37,7 @@ class Noise(NamedTuple):
         if self.covered is None:
             return self
         assert sampler.unit_std is not None and self.by_pair is not None
-        visits, key = sampler.observations(counts - self.covered), random.as_key(words.secrets())
+        visits, key = sampler.observations(counts - self.covered), random.as_key(words.keys())
         new = rewards.noise_of_visits(sampler.unit_std, visits, key)
         return Noise(self.total + arrays.sum_all(new.sums), RewardSums(*map(jnp.add, self.by_pair, new)), counts)
 
@@ -46,11 +46,11 @@ class Noise(NamedTuple):
         assert sampler.unit_std is not None and self.by_pair is not None
         new = rewards.noise_of_steps(sampler.unit_std, means, normals)
         by_pair = jax.tree.map(
-            lambda old, added: arrays.tally(old.ravel(), pairs, added).reshape(old.shape), self.by_pair, new
+            lambda old, added: arrays.scatter_add(old.ravel(), pairs, added).reshape(old.shape), self.by_pair, new
         )
         return self._replace(total=self.total + arrays.sum_all(new.sums), by_pair=by_pair)
 
 
-def normals(words: random.Supply, times: Array) -> Array:
+def normals(words: random.Stream, times: Array) -> Array:
     """The standard normal numbers of the steps at these times from now."""
-    return random.normals(words.words(times, _STREAM))
+    return random.normals(words.words(times, _SUBSTREAM))

@@ -6,17 +6,20 @@ from typing import Any, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Int
+from jaxtyping import Array, Bool, Int, PyTree
 
 from jaxrl_tab import checks
+from jaxrl_tab.agents.base import PhasedAgent
 from jaxrl_tab.agents.messages import Plan, Task
 from jaxrl_tab.agents.statistics import Statistics
 from jaxrl_tab.planning import policies
 from jaxrl_tab.primitives import arrays, compiling, random
-from jaxrl_tab.simulation import asking
+from jaxrl_tab.simulation import agent_calls
 from jaxrl_tab.simulation.noise import Noise
-from jaxrl_tab.simulation.run import UNLIMITED, Run, Setup, legal_actions
+from jaxrl_tab.simulation.recording import PhaseRecord
+from jaxrl_tab.simulation.run import ABSENT, UNLIMITED, Run, Setup, legal_actions
 
+_POLICY_ROUNDING = 1e-3  # How far from 1 the probabilities of a policy may sum, as in half precision.
 _PLAN_WORK = 256  # Less than any plan costs; the clock corrects the pace.
 
 
@@ -27,6 +30,7 @@ class Phase:
 
     policy: Array
     budget: Int[Array, "*H S A"]
+    """How often each pair may be played in this phase."""
     least_tried: Bool[Array, "*H S"] | None
     deadline: Int[Array, ""]
     """The time at which the phase ends, if no budget ends it first."""
@@ -34,12 +38,12 @@ class Phase:
     """Visits in this phase. In episodes, only those to pairs with a budget or in least-tried states are sure."""
     earlier_visits: Int[Array, "*H S A"] | None
     """Visits before this phase, if the plan has least-tried states."""
-    quiet: Int[Array, ""]
-    """A score of how many recent episodes met no such pair."""
+    calm: Int[Array, ""]
+    """In episodes: a score of how many of the latest have met no budget and no least-tried state."""
     steady_since: Int[Array, ""]
     """The time since which the actions have been the same: the phase's start, or the last least-tried state."""
-    entry: Any
-    """For the record of phases."""
+    entry: PhaseRecord | None
+    """For the record of phases, if one is kept."""
     stop_when_spent: bool = dataclasses.field(metadata={"static": True})
     is_conditional: bool = dataclasses.field(metadata={"static": True})
     """Whether the plan has budgets or least-tried states."""
@@ -63,7 +67,7 @@ class Phase:
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class _Answer:
-    state: Any
+    state: PyTree
     plan: Plan
     is_brief: bool = dataclasses.field(metadata={"static": True})
 
@@ -72,8 +76,8 @@ def start(setup: Setup, run: Run) -> Run:
     """Give a blank run the agent's first state, and a phase that is already over."""
     if setup.sampler.unit_std is not None:
         run = run._replace(noise=Noise.of_phased_agent(setup.sampler, run.counts))
-    state = asking.with_statistics(setup, run, setup.agent.init)
-    run = run._replace(agent_state=asking.first_state(state, lambda state: _answer(setup, run, state).state))
+    state = agent_calls.with_statistics(setup, run, setup.agent.init)
+    run = run._replace(agent_state=agent_calls.first_state(state, lambda state: _answer(setup, run, state).state))
     shapes = jax.eval_shape(_begin_phase, setup, run).phase
     return run._replace(phase=jax.tree.map(lambda shape: jnp.zeros(shape.shape, shape.dtype), shapes))
 
@@ -90,10 +94,10 @@ def replan_if(is_due: Array, setup: Setup, run: Run) -> Run:
     def begin(rest: Run) -> Run:
         noise = run.noise and run.noise.caught_up(setup.sampler, run.counts, run.words_by_time)
         whole = rest._replace(counts=run.counts, past=run.past, noise=noise)
-        return _begin_phase(setup, whole)._replace(counts=None, past=None)
+        return _begin_phase(setup, whole)._replace(counts=ABSENT, past=None)
 
-    rest = compiling.when(is_due, begin, run._replace(counts=None, past=None, pending=None, log=None))
-    return rest._replace(counts=run.counts, past=run.past, pending=run.pending, log=run.log)
+    rest = compiling.when(is_due, begin, run._replace(counts=ABSENT, past=None, pending=None, record=None))
+    return rest._replace(counts=run.counts, past=run.past, pending=run.pending, record=run.record)
 
 
 def _begin_phase(setup: Setup, run: Run) -> Run:
@@ -118,7 +122,9 @@ def _begin_phase(setup: Setup, run: Run) -> Run:
         if task.horizon is None:
             raise ValueError("Plan.least_tried is for episodic agents only")
         checks.shape("Plan.least_tried", plan.least_tried, (*steps, task.n_states))
-        earlier_visits = asking.with_statistics(setup, run, lambda seen: (seen.by_step if is_per_step else seen).visits)
+        earlier_visits = agent_calls.with_statistics(
+            setup, run, lambda seen: (seen.by_step if is_per_step else seen).visits
+        )
 
     phase = Phase(
         policy=policy,
@@ -127,9 +133,9 @@ def _begin_phase(setup: Setup, run: Run) -> Run:
         deadline=deadline,
         used=jnp.zeros_like(budget),
         earlier_visits=earlier_visits,
-        quiet=jnp.int32(0),
+        calm=jnp.int32(0),
         steady_since=run.time,
-        entry=setup.recorder and setup.recorder.describe(setup, run, plan),
+        entry=setup.recorder.describe(setup, run, plan) if setup.recorder else None,
         stop_when_spent=plan.stop_when_spent,
         is_conditional=plan.budget is not None or plan.least_tried is not None,
         is_per_step=is_per_step,
@@ -137,7 +143,7 @@ def _begin_phase(setup: Setup, run: Run) -> Run:
     )
     return run._replace(
         work=run.work + _PLAN_WORK,
-        agent_state=asking.checked_state(answer.state, run.agent_state, "plan"),
+        agent_state=agent_calls.checked_state(answer.state, run.agent_state, "plan"),
         phase=phase,
         phases=run.phases + 1,
         failures=run.failures + ~jnp.all(plan.converged),
@@ -145,13 +151,13 @@ def _begin_phase(setup: Setup, run: Run) -> Run:
     )
 
 
-def _answer(setup: Setup, run: Run, state: Any) -> _Answer:
-    key = random.as_key(random.Supply(run.secrets[1], run.phases).secrets())
-    return asking.with_statistics(setup, run, lambda seen: _ask(setup.agent, state, seen, key))
+def _answer(setup: Setup, run: Run, state: PyTree) -> _Answer:
+    key = random.as_key(random.Stream(run.agent_key, run.phases).keys())
+    return agent_calls.with_statistics(setup, run, lambda seen: _ask(setup.agent, state, seen, key))
 
 
 @jax.jit
-def _ask(agent: Any, state: Any, statistics: Statistics, key: Array) -> _Answer:
+def _ask(agent: PhasedAgent, state: PyTree, statistics: Statistics, key: Array) -> _Answer:
     """Jitted so that the agent is traced once, however often it is asked."""
     answer = agent.plan(state, statistics, key)
     if not (isinstance(answer, tuple) and len(answer) == 2 and isinstance(answer[1], Plan)):
@@ -172,6 +178,6 @@ def _legal_policy(policy: Array, task: Task) -> tuple[Array, Array]:
         return legal_actions(policy, task.allowed)
     weights = jnp.where(task.allowed & (policy > 0), arrays.floats(policy), 0)
     totals = arrays.fold(jnp.add, weights, -1)[..., None]
-    usable = abs(totals - 1) < 1e-3
+    usable = abs(totals - 1) < _POLICY_ROUNDING
     fallback = jnp.arange(task.n_actions) == arrays.first(task.allowed)[:, None]
     return jnp.where(usable, weights / totals, fallback), (~usable | (weights != policy)).any()

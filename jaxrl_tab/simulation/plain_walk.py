@@ -7,7 +7,7 @@ from jaxtyping import Array, Int
 
 from jaxrl_tab.planning import policies
 from jaxrl_tab.primitives import arrays, compiling
-from jaxrl_tab.primitives.random import Supply
+from jaxrl_tab.primitives.random import Stream
 from jaxrl_tab.simulation import sampling
 from jaxrl_tab.simulation.run import ACTION_WORD, MOVE_WORD, Run, Setup
 
@@ -28,7 +28,7 @@ def follow(setup: Setup, run: Run, stop: Array) -> Run:
     phase, end = run.phase, jnp.minimum(stop, run.time + _STEPS_BETWEEN_PAUSES)
 
     def try_step(now: _Walk) -> _Walk:
-        words, action = Supply(run.secrets[0], now.words_used), arrays.take(phase.policy, now.state)
+        words, action = Stream(run.model_key, now.words_used), arrays.take(phase.policy, now.state)
         if not policies.is_deterministic(phase.policy):
             action = sampling.draw_action(action, words.words(0, ACTION_WORD))
         pair = now.state * setup.task.n_actions + action

@@ -12,7 +12,7 @@ from jaxrl_tab.agents.messages import Plan
 from jaxrl_tab.mdp import MDP, Model
 from jaxrl_tab.planning import backups
 from jaxrl_tab.primitives import arrays
-from jaxrl_tab.simulation import asking
+from jaxrl_tab.simulation import agent_calls
 from jaxrl_tab.simulation.run import Run, Setup
 from jaxrl_tab.theory.bounds import phase_bound
 from jaxrl_tab.theory.optimism import is_plausible
@@ -22,16 +22,25 @@ class PhaseRecord(NamedTuple):
     """One entry for each phase, in the user's units. Entries after the last phase have length 0.
 
     With v the phase's visits, w its optimistic bias, and a tilde for the optimistic model, `regret` is the
-    sum of the four terms. Fields that an agent cannot supply are `None`.
+    sum of the four terms. Fields that an agent cannot stream are `None`. The terms are those of the proof in
+    Section 4.3 of [Jaksch, Ortner and Auer (2010)](https://jmlr.org/papers/v11/jaksch10a.html).
+
+    Examples:
+        >>> run = jt.simulate(jt.agents.UCRL2(), jt.envs.riverswim(), jax.random.key(0), steps=100, record_phases=True)
+        >>> print(run.record.start[0], run.record.length.sum(), run.record.plausible.all())
+        1 100 True
     """
 
     start: Int[Array, " P"]
     """The phase's first step, from 1."""
     length: Int[Array, " P"]
+    """Its number of steps."""
     regret: Float[Array, " P"]
     """v @ (optimal gain - r)."""
     optimistic_gain: Float[Array, " P"] | None = None
+    """The gain that the plan promised."""
     iterations: Int[Array, " P"] | None = None
+    """Of extended value iteration."""
     plausible: Bool[Array, " P"] | None = None
     """Whether the true model lay in the confidence set. For agents with `confidence_radii`, as UCRL2 has."""
     reward_term: Float[Array, " P"] | None = None
@@ -80,10 +89,9 @@ class PhaseRecorder:
         low, extent = self.unit.reward_range[0], jnp.ptp(self.unit.reward_range)
         rewards, solution = self.unit.mean_rewards, plan.info
         entry = PhaseRecord(run.time + 1, jnp.ones(rewards.shape, jnp.int64), self.gain - low - extent * rewards)
-        if hasattr(setup.agent, "confidence_radii"):
-            p_hat, r_hat, r_radius, p_radius = asking.with_statistics(
-                setup, run, lambda seen: (seen.p_hat, seen.r_hat, *setup.agent.confidence_radii(seen))
-            )
+        if radii := agent_calls.with_statistics(setup, run, setup.agent.confidence_radii):
+            p_hat, r_hat = agent_calls.with_statistics(setup, run, lambda seen: (seen.p_hat, seen.r_hat))
+            r_radius, p_radius = radii
             entry = entry._replace(plausible=is_plausible(self.unit, p_hat, r_hat, p_radius, r_radius))
         if solution is None:
             return entry
@@ -109,4 +117,4 @@ class PhaseRecorder:
             value = (run.phase.used * field).sum(dtype=field.dtype) if field.ndim else field
             return column.at[arrays.ints(run.phases - 1)].set(value, mode="drop")
 
-        return run._replace(log=jax.tree.map(update, run.log, run.phase.entry))
+        return run._replace(record=jax.tree.map(update, run.record, run.phase.entry))

@@ -1,11 +1,11 @@
 """What stays fixed during a run, and what changes. All of the simulator is traced with x64 on."""
 
 import dataclasses
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int, UInt32
+from jaxtyping import Array, Bool, Float, Int, PyTree, UInt32
 
 from jaxrl_tab import checks
 from jaxrl_tab.agents.messages import Task
@@ -13,20 +13,27 @@ from jaxrl_tab.mdp import MDP, Staged
 from jaxrl_tab.planning import finite_horizon
 from jaxrl_tab.primitives import arrays, compiling
 from jaxrl_tab.primitives.backends import Backend
-from jaxrl_tab.primitives.random import Supply
+from jaxrl_tab.primitives.random import Stream
 from jaxrl_tab.simulation.gaps import AverageGaps
 from jaxrl_tab.simulation.methods import Methods
 from jaxrl_tab.simulation.noise import Noise
 from jaxrl_tab.simulation.sampler import Sampler
 
-# A random word's index is the time, and its stream says what it draws.
+if TYPE_CHECKING:  # These modules import this one.
+    from jaxrl_tab.simulation.flat_walker import Pending
+    from jaxrl_tab.simulation.phases import Phase
+    from jaxrl_tab.simulation.recording import PhaseRecord, PhaseRecorder
+
+ABSENT: Any = None
+"""Stands in for a field that is left out of a pytree, as for a branch that would copy a large table."""
+# A random word's index is the time, and its substream says what it draws.
 MOVE_WORD, ACTION_WORD, START_WORD = range(3)
 UNLIMITED = 2**62
 """A time or a budget that is never reached."""
 
 
-class Judge(NamedTuple):
-    """Tells the episodes whose policy loses more than epsilon."""
+class OptimalityCheck(NamedTuple):
+    """Tells whether an episode's policy is epsilon-optimal. If it is not, the episode is *bad*."""
 
     mdp: MDP | Staged
     least_good_value: Float[Array, ""]
@@ -45,6 +52,7 @@ class Setup:
     """
 
     agent: Any
+    """A `PhasedAgent` or a `StepAgent`. `driver` gives it to the loop that knows which."""
     task: Task
     """In the agent's precision, as are the agent's parameters."""
     sampler: Sampler
@@ -54,9 +62,9 @@ class Setup:
     """The pseudo-regret of each visit."""
     average_gaps: AverageGaps | None
     methods: Methods = dataclasses.field(metadata={"static": True})
-    judge: Judge | None = None
-    recorder: Any = None
-    """A `PhaseRecorder`, if phases are to be recorded."""
+    optimality_check: OptimalityCheck | None = None
+    recorder: "PhaseRecorder | None" = None
+    """If phases are to be recorded."""
     reads_visits: bool = dataclasses.field(default=False, metadata={"static": True})
     reads_array_reports: bool = dataclasses.field(default=True, metadata={"static": True})
     switch_times: tuple[int, ...] | None = dataclasses.field(default=None, metadata={"static": True})
@@ -83,16 +91,18 @@ class Past(NamedTuple):
     switches: Int[Array, ""]
     began: Int[Array, ""]
     """The time of the last switch."""
-    counts: Any
-    """A run's counts, with a first axis of stretches."""
+    counts: Int[Array, "M *H places"]
+    """A run's counts under each model."""
     regrets: Regrets
 
 
 class Run(NamedTuple):
     """All that changes during a run. It can be paused and continued without changing a bit."""
 
-    secrets: UInt32[Array, "2 2"]
-    """Of the environment's random words, and of the agent's keys."""
+    model_key: UInt32[Array, " 2"]
+    """Of the random words that draw moves, randomised actions and noise."""
+    agent_key: UInt32[Array, " 2"]
+    """From which the keys that the agent is given are made."""
     words_used: Int[Array, ""]
     """By walks and leaps, which do not index them by the time."""
     time: Int[Array, ""]
@@ -100,28 +110,30 @@ class Run(NamedTuple):
     work: Int[Array, ""]
     """What they cost, roughly, in plain steps. It paces the pauses."""
     state: Int[Array, ""]
-    counts: Any
-    """Of outcomes under the current model, by place, with a first axis of H in the episodic setting."""
+    counts: Int[Array, "*H places"]
+    """How often each outcome has occurred under the current model. In episodes, at each step."""
     noise: Noise | None
     """If rewards are Gaussian."""
     past: Past | None
     """If the model switches."""
-    agent_state: Any
-    phase: Any
-    """The current `Phase` of a phased agent."""
-    pending: Any
+    agent_state: PyTree
+    phase: "Phase"
+    """The current plan of a phased agent. A step agent's run has `ABSENT` here."""
+    pending: "Pending | None"
     """On an accelerator, the walker's unfinished work."""
     phases: Int[Array, ""]
+    """How many plans the agent has made."""
     failures: Int[Array, ""]
+    """How many of them did not converge."""
     illegal: Bool[Array, ""]
     """Whether the agent ever asked for an action that is not allowed. The first allowed one was played."""
     bad_episodes: Int[Array, ""]
-    log: Any
+    record: "PhaseRecord | None"
 
     @property
-    def words_by_time(self) -> Supply:
+    def words_by_time(self) -> Stream:
         """The environment's random words from now on, for steps that index them by their time."""
-        return Supply(self.secrets[0], self.time)
+        return Stream(self.model_key, self.time)
 
 
 def seed_words(key: Array) -> UInt32[Array, "3 2"]:
@@ -135,7 +147,8 @@ def blank_run(setup: Setup, words: UInt32[Array, "3 2"]) -> Run:
     steps = () if task.horizon is None else (task.horizon,)
     checks.table("the counts of a run", len(setup.switch_times or ()) + 1, *steps, setup.sampler.n_places)
     return Run(
-        secrets=words[:2],
+        model_key=words[0],
+        agent_key=words[1],
         words_used=zero,
         time=zero,
         work=zero,
@@ -144,13 +157,13 @@ def blank_run(setup: Setup, words: UInt32[Array, "3 2"]) -> Run:
         noise=None,
         past=None,
         agent_state=None,
-        phase=None,
+        phase=ABSENT,
         pending=None,
         phases=zero,
         failures=zero,
         illegal=jnp.bool(False),
         bad_episodes=zero,
-        log=None,
+        record=None,
     )
 
 

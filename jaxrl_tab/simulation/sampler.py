@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, ArrayLike, Float, Int
 
 from jaxrl_tab import checks
 from jaxrl_tab.agents.observations import Observations, Outcomes
@@ -78,7 +78,7 @@ class Sampler:
         """A state from the start distribution."""
         return self.starts.split(self.starts.draw(jnp.uint32(0), word))[1]
 
-    def step(self, stage: Any, pair: Array, word: Array) -> Step:
+    def step(self, stage: ArrayLike, pair: Array, word: Array) -> Step:
         """Play a pair, state * A + action. The stage counts only if the model is staged."""
         row = stage * self._n_pairs + pair if self.is_staged else pair
         next_state, outcome = self.moves.draw_from(row, word)
@@ -90,11 +90,11 @@ class Sampler:
         place = self._n_pairs * self.moves.width + row * self.long.moves.width + outcome
         return Step(jnp.where(row < 0, step.next_state, next_state), jnp.where(row < 0, step.place, place))
 
-    def at(self, table: Float[Array, "*H places"], stage: Any, place: Array) -> Array:
+    def at(self, table: Float[Array, "*H places"], stage: ArrayLike, place: Array) -> Array:
         """An entry of `rewards` or of `unit_rewards`."""
         return arrays.take(table, stage, place) if self.is_staged else arrays.take(table, place)
 
-    def padded_outcomes(self, stage: Any = 0) -> tuple[Array, Array]:
+    def padded_outcomes(self, stage: ArrayLike = 0) -> tuple[Array, Array]:
         """The probability and the next state of each pair's W places, both (S, A, W)."""
         tables = self.probabilities, self.next_states
         return _padded(*(jax.tree.map(lambda table: arrays.take(table, stage), tables) if self.is_staged else tables))

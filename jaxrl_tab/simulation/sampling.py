@@ -29,8 +29,8 @@ class AliasTable:
 
     def draw(self, row_start: Array, word: Array) -> Array:
         """Draw from the row that starts at `row_start`, which is its index times W."""
-        cell = row_start | (word & (self.width - 1))
-        return arrays.take(self.entries, 2 * cell + (word >= arrays.take(self.thresholds, cell)))
+        bucket = row_start | (word & (self.width - 1))
+        return arrays.take(self.entries, 2 * bucket + (word >= arrays.take(self.thresholds, bucket)))
 
     def draw_from(self, row: Array, word: Array) -> tuple[Array, Array]:
         """The next state and the outcome that a word draws from a row."""
@@ -83,7 +83,7 @@ def pad(table: Array, axis: int = -1) -> Array:
 def alias_table(probabilities: Array, next_states: Array) -> AliasTable:
     """Build the tables in exact integer arithmetic, from running sums rather than a loop over outcomes. Needs x64.
 
-    Line up the light cells' shortfalls, and beside them the heavy cells' surpluses. Each light cell borrows
+    Line up the light buckets' shortfalls, and beside them the heavy buckets' surpluses. Each light bucket borrows
     from the heavy one beside the start of its shortfall; a heavy one that overpays borrows from the next.
     """
     xp, width = checks.namespace(probabilities, next_states), probabilities.shape[-1]
@@ -102,7 +102,7 @@ def alias_table(probabilities: Array, next_states: Array) -> AliasTable:
     kept = xp.where(heavy, capacity - overpaid, mass)
     alias = xp.where(kept == capacity, own, lender)
     entries = xp.stack([next_states * width + own, xp.take_along_axis(next_states, alias, -1) * width + alias], -1)
-    # The low bits of a word choose the cell, so thresholds live in the bits above them.
+    # The low bits of a word choose the bucket, so thresholds live in the bits above them.
     return AliasTable((kept * np.uint32(2 * width)).ravel(), entries.ravel(), width)
 
 

@@ -3,33 +3,42 @@
 import dataclasses
 import functools
 import warnings
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from jaxrl_tab import checks
 from jaxrl_tab.agents import scal
 from jaxrl_tab.agents.base import Agent, PhasedAgent
 from jaxrl_tab.mdp import Model, changing, require_one
 from jaxrl_tab.primitives import backends, compiling, precision
-from jaxrl_tab.simulation import accounting, driver, sampler
-from jaxrl_tab.simulation.accounting import Reference
+from jaxrl_tab.simulation import concerns, driver, sampler
 from jaxrl_tab.simulation.methods import Methods
 from jaxrl_tab.simulation.recording import PhaseRecord, PhaseRecorder, recordable, usual_room
+from jaxrl_tab.simulation.reference import Reference, as_edited
 from jaxrl_tab.simulation.run import seed_words
 from jaxrl_tab.simulation.schedule import Schedule, check_rewards
 
 
 class RunResult(NamedTuple):
-    """One run. Fields with an axis C are read at the checkpoints; the others, at the end."""
+    """What `simulate` returns. Fields with an axis C are read at the checkpoints; the others, at the end.
+
+    Examples:
+        >>> run = jt.simulate(jt.agents.Oracle(), jt.envs.riverswim(), jax.random.key(0), steps=100, checkpoints=[50])
+        >>> print(run.checkpoints, run.gap_regret.max(), run.visits.sum(), run.converged)
+        [ 50 100] 0.0 100 True
+    """
 
     checkpoints: Int[Array, " C"]
     """In steps, or in episodes."""
     regret: Float[Array, " C"]
+    """What an optimal policy would earn on average, less the rewards received."""
     pseudo_regret: Float[Array, " C"]
+    """The same with each pair's mean reward in place of those received. In episodes, the sum of the action gaps."""
     phases: Int[Array, " C"]
     """How often the agent has planned."""
     bad_episodes: Int[Array, " C"] | None
@@ -39,9 +48,11 @@ class RunResult(NamedTuple):
     policy: Array
     """What the agent would play next. `suboptimality` measures it."""
     visits: Int[Array, "S A"]
+    """How often each pair has been played."""
     counts: Int[Array, "*M S A K"]
-    """Of each of the model's outcomes. A staged or switching model has a first axis, of its M members."""
+    """How often each outcome has occurred. A staged or switching model has a first axis, of its M members."""
     planner_failures: Int[Array, ""]
+    """How many of the agent's plans did not converge."""
     converged: Bool[Array, ""]
     """Whether the agent's planner always converged, and the solver behind the regret too."""
     communicating: Bool[Array, ""]
@@ -49,6 +60,7 @@ class RunResult(NamedTuple):
     legal: Bool[Array, ""]
     """Whether the agent only ever chose allowed actions. Outside a trace, anything else is an error."""
     record: PhaseRecord | None
+    """With `record_phases`: one entry for each phase."""
     gap_regret: Float[Array, " C"]
     """The sum over visits of the action gaps: regret without most of its noise, and never negative."""
     long_counts: Int[Array, "D W"] | None
@@ -63,8 +75,8 @@ def simulate(
     steps: int | None = None,
     horizon: int | None = None,
     episodes: int | None = None,
-    checkpoints: Any = None,
-    epsilon: Any = None,
+    checkpoints: int | Sequence[int] | None = None,
+    epsilon: ArrayLike | None = None,
     record_phases: bool | int = False,
 ) -> RunResult:
     """Run an agent once. Works under `jit`, and under `vmap` over agents, models and keys.
@@ -84,6 +96,19 @@ def simulate(
         epsilon: Count the episodes whose policy loses more than this.
         record_phases: Keep a `PhaseRecord` of a phased, average-reward agent. Under a trace it has room for
             UCRL2's bound on phases; give a number to set the room.
+
+    Returns:
+        The regrets at each checkpoint, and the agent's final policy and counts.
+
+    Raises:
+        ValueError: If the agent does not suit the setting or the model, a length is out of range, or the agent
+            chooses an action that is not allowed.
+        TypeError: If `agent` is no instance of `PhasedAgent` or `StepAgent`.
+
+    Examples:
+        >>> run = jt.simulate(jt.agents.UCRL2(), jt.envs.riverswim(), jax.random.key(0), steps=1000, checkpoints=[100])
+        >>> print(run.checkpoints, run.regret[0] < run.regret[1])
+        [ 100 1000] True
     """
     model = require_one(mdp).validated()
     horizon = horizon if episodes is None else changing.horizon_of([model], horizon)
@@ -91,7 +116,7 @@ def simulate(
     schedule.check_model(mdp)
     schedule.check(agent, epsilon)
     check_rewards(agent, model)
-    room = _room_for_phases(record_phases, agent, model, schedule)
+    capacity = _capacity_for_phases(record_phases, agent, model, schedule)
     if not precision.is_float64() and schedule.steps > checks.MAX_INT32:
         raise ValueError(
             f"with x64 off, the result's 32-bit integers hold at most {checks.MAX_INT32:,} steps, not "
@@ -102,28 +127,28 @@ def simulate(
         model = model.on_host()
         reference = Reference.of(model, schedule)
     methods = Methods.of(agent, model, schedule, "float64" if precision.is_float64() else "auto", backends.current())
-    play = functools.partial(_simulate, schedule=schedule, room=room, methods=methods)
-    with accounting.as_edited(agent, model, schedule, methods):
+    play = functools.partial(_simulate, schedule=schedule, capacity=capacity, methods=methods)
+    with as_edited(agent, model, schedule, methods):
         result = precision.in_float64(play, agent, model, reference, seed_words(checks.key(key)), epsilon)
     if checks.is_traced(result):
         return result
 
     if not result.legal:
-        raise accounting.illegal_action(agent)
-    ends = accounting.absorbing_names(mdp, result.communicating)
-    messages = accounting.concerns(int(result.planner_failures), bool(result.communicating), ends, horizon)
+        raise concerns.illegal_action(agent)
+    ends = concerns.absorbing_names(mdp, result.communicating)
+    messages = concerns.messages(int(result.planner_failures), bool(result.communicating), ends, horizon)
     messages += scal.span_concerns(result.reports)
     if not (result.converged or result.planner_failures):
         messages.append("the model's optimum did not converge, so the regret is unreliable")
     for message in messages:
-        warnings.warn(message, accounting.JaxrlTabWarning, stacklevel=2)
+        warnings.warn(message, concerns.JaxrlTabWarning, stacklevel=2)
     phases = int(np.asarray(result.phases)[-1])
-    if room and phases > room:
+    if capacity and phases > capacity:
         raise ValueError(f"the run had {phases} phases, more than the record's room; pass record_phases={phases}")
     return result._replace(record=jax.tree.map(lambda column: column[:phases], result.record))
 
 
-def _room_for_phases(request: Any, agent: Agent, mdp: Model, schedule: Schedule) -> int:
+def _capacity_for_phases(request: bool | int, agent: Agent, mdp: Model, schedule: Schedule) -> int:
     if request is False:
         return 0
     if schedule.horizon is not None or not isinstance(agent, PhasedAgent):
@@ -134,24 +159,24 @@ def _room_for_phases(request: Any, agent: Agent, mdp: Model, schedule: Schedule)
     return checks.count("record_phases", request, high=checks.MAX_TABLE_ENTRIES // 16)
 
 
-@jax.jit(static_argnames=("schedule", "room", "methods"))
+@jax.jit(static_argnames=("schedule", "capacity", "methods"))
 def _simulate(
     agent: Agent,
     mdp: Model,
     reference: Reference | None,
     words: Array,
-    epsilon: Any,
+    epsilon: ArrayLike | None,
     *,
     schedule: Schedule,
-    room: int,
+    capacity: int,
     methods: Methods,
 ) -> RunResult:
     if reference is None:
         mdp = sampler.in_float64(mdp)
         reference = Reference.of(mdp, schedule)
     setup = reference.setup(agent, mdp, sampler.build(mdp), schedule, epsilon, methods)
-    if room:
-        setup = dataclasses.replace(setup, recorder=PhaseRecorder.of(recordable(mdp), reference.optimum, room))
+    if capacity:
+        setup = dataclasses.replace(setup, recorder=PhaseRecorder.of(recordable(mdp), reference.optimum, capacity))
 
     stops = jnp.asarray(schedule.stops)
     run, _, readings = driver.play(setup, driver.start(setup, words, len(stops)), stops)
@@ -167,5 +192,5 @@ def _simulate(
         converged=reference.converged.all() & (run.failures == 0),
         communicating=reference.communicating.all(),
         legal=~run.illegal,
-        record=run.log,
+        record=run.record,
     )

@@ -10,7 +10,7 @@ from jaxtyping import Array, Bool, Float, Int, PyTree, UInt32
 from jaxrl_tab import checks
 from jaxrl_tab.agents.messages import Observation, Transition
 from jaxrl_tab.primitives import arrays, compiling, random
-from jaxrl_tab.simulation import asking, noise
+from jaxrl_tab.simulation import agent_calls, noise
 from jaxrl_tab.simulation.noise import Noise
 from jaxrl_tab.simulation.run import MOVE_WORD, START_WORD, Run, Setup, legal_actions
 
@@ -52,10 +52,10 @@ def start(setup: Setup, run: Run) -> Run:
     zero, reward = jnp.int32(0), jnp.zeros((), setup.methods.precision)
     if setup.sampler.unit_std is not None:
         run = run._replace(noise=Noise(jnp.zeros(()), by_pair=None, covered=None))
-    with asking.in_its_precision(setup):
-        agent_state = asking.strongly_typed(setup.agent.init(setup.task))
+    with agent_calls.in_its_precision(setup):
+        agent_state = agent_calls.strongly_typed(setup.agent.init(setup.task))
     transition = Transition(setup.task, state=zero, step=zero, action=zero, reward=reward, next_state=zero)
-    return run._replace(agent_state=asking.first_state(agent_state, lambda old: _updated(setup, old, transition)))
+    return run._replace(agent_state=agent_calls.first_state(agent_state, lambda old: _updated(setup, old, transition)))
 
 
 def advance(setup: Setup, run: Run, stop: Array) -> Run:
@@ -69,7 +69,7 @@ def advance(setup: Setup, run: Run, stop: Array) -> Run:
         lambda now: _play_chunk(setup, run, now, end),
         _Counting(player, run.counts.ravel()),
     )
-    with asking.in_its_precision(setup):
+    with agent_calls.in_its_precision(setup):
         failures = jnp.asarray(setup.agent.failures(player.agent_state))
     return run._replace(
         **{name: value for name, value in player._asdict().items() if name in Run._fields},
@@ -81,7 +81,7 @@ def advance(setup: Setup, run: Run, stop: Array) -> Run:
 
 def learned_policy(setup: Setup, agent_state: PyTree) -> Array:
     """The policy that the agent has learned so far."""
-    with asking.in_its_precision(setup):
+    with agent_calls.in_its_precision(setup):
         return jnp.asarray(setup.agent.policy(agent_state, setup.task))
 
 
@@ -102,10 +102,8 @@ def _play_chunk(setup: Setup, run: Run, first: _Counting, end: Array) -> _Counti
 
     def play_all(now: _Counting) -> _Counting:
         # The barrier keeps XLA from computing each step again inside the next.
-        player, places = compiling.scan(
-            lambda *inputs: lax.optimization_barrier(_step(setup, *inputs)), now.player, draws
-        )
-        return _Counting(player, arrays.tally(now.counts, places))
+        player, places = compiling.scan(lambda *step: lax.optimization_barrier(_step(setup, *step)), now.player, draws)
+        return _Counting(player, arrays.scatter_add(now.counts, places))
 
     if not setup.backend.is_cpu:
         # A whole chunk has a known length, which spares the round trip that ends each turn of other loops.
@@ -115,13 +113,13 @@ def _play_chunk(setup: Setup, run: Run, first: _Counting, end: Array) -> _Counti
 
 def _draw_chunk(setup: Setup, run: Run, time: Array) -> _Draws:
     """The random numbers of a chunk of steps, from a time on."""
-    supply, offsets = random.Supply(run.secrets[0], time), jnp.arange(_CHUNK, dtype=jnp.int32)
+    stream, offsets = random.Stream(run.model_key, time), jnp.arange(_CHUNK, dtype=jnp.int32)
     return compiling.as_one_kernel(
         lambda: _Draws(
-            move=supply.words(offsets, MOVE_WORD),
-            start=supply.words(offsets, START_WORD) if setup.task.horizon else None,
-            agent_key=random.Supply(run.secrets[1], time).secrets(offsets),
-            normal=run.noise and noise.normals(supply, offsets),
+            move=stream.words(offsets, MOVE_WORD),
+            start=stream.words(offsets, START_WORD) if setup.task.horizon else None,
+            agent_key=random.Stream(run.agent_key, time).keys(offsets),
+            normal=run.noise and noise.normals(stream, offsets),
         )
     )
 
@@ -134,15 +132,15 @@ def _step(setup: Setup, player: _Player, draws: _Draws) -> tuple[_Player, Int[Ar
         state = compiling.when(step == 0, lambda _: sampler.start(word), state)
     elif word is not None:  # A branch would cost an accelerator a round trip.
         state = jnp.where(step == 0, sampler.start(word), state)
-    if judge := setup.judge:
+    if check := setup.optimality_check:
         bad_episodes = compiling.when(
             step == 0,
-            lambda count: count + judge.is_bad(learned_policy(setup, player.agent_state), task.H),
+            lambda count: count + check.is_bad(learned_policy(setup, player.agent_state), task.H),
             bad_episodes,
         )
 
-    now = Observation(task, state, step, asking.as_its_count(setup, player.time + 1))
-    with asking.in_its_precision(setup):
+    now = Observation(task, state, step, agent_calls.as_its_count(setup, player.time + 1))
+    with agent_calls.in_its_precision(setup):
         asked = jnp.asarray(agent.act(player.agent_state, now, random.as_key(draws.agent_key)))
     checks.shape(f"the action from {type(agent).__name__}.act", asked, ())
     action, illegal = legal_actions(compiling.materialized(asked), arrays.take(task.allowed, state))
@@ -159,7 +157,7 @@ def _step(setup: Setup, player: _Player, draws: _Draws) -> tuple[_Player, Int[Ar
         time=player.time + 1,
         step=jnp.where(step + 1 < (task.horizon or 1), step + 1, 0),
         state=next_state,
-        agent_state=asking.checked_state(agent_state, player.agent_state, "update"),
+        agent_state=agent_calls.checked_state(agent_state, player.agent_state, "update"),
         illegal=player.illegal | illegal,
         bad_episodes=bad_episodes,
         noise=all_noise,
@@ -168,5 +166,5 @@ def _step(setup: Setup, player: _Player, draws: _Draws) -> tuple[_Player, Int[Ar
 
 
 def _updated(setup: Setup, agent_state: PyTree, transition: Transition) -> PyTree:
-    with asking.in_its_precision(setup):
-        return asking.strongly_typed(setup.agent.update(agent_state, transition))
+    with agent_calls.in_its_precision(setup):
+        return agent_calls.strongly_typed(setup.agent.update(agent_state, transition))

@@ -29,22 +29,26 @@ def chunk_size(table: AliasTable, backend: Backend) -> int:
     return min(_LONGEST_CHUNK, max(_COMPOSED_ENTRIES // sampling.power_of_two(table.n_rows), 8 * _ROW))
 
 
+class _Chunks(NamedTuple):
+    walk: Walk
+    words: Int[Array, ""]
+    """How many have been drawn."""
+
+
 def follow(table: AliasTable, walk: Walk, lane: Array, steps: Array | int, backend: Backend) -> Walk:
     """Follow one lane of the walk's words for about `steps` steps, and stop exactly where the walk ends."""
     chunk = chunk_size(table, backend)
     play = play_in_turn if backend.is_cpu else play_at_once
 
-    def run_chunk(carry: tuple[Array, Walk]) -> tuple[Array, Walk]:
-        time, walk = carry
-        words, walk = (
-            walk.supply.words(jnp.arange(chunk, dtype=jnp.int32), lane),
-            walk._replace(supply=walk.supply.after(chunk)),
-        )
-        return time + chunk, play(table, walk, words, arrays.ints(jnp.minimum(walk.steps_left, chunk)))
+    def run_chunk(now: _Chunks) -> _Chunks:
+        words = now.walk.stream.words(jnp.arange(chunk, dtype=jnp.int32), lane)
+        walk = now.walk._replace(stream=now.walk.stream.after(chunk))
+        return _Chunks(play(table, walk, words, arrays.ints(jnp.minimum(walk.steps_left, chunk))), now.words + chunk)
 
-    return compiling.while_loop(
-        lambda carry: (carry[0] < steps) & carry[1].is_running, run_chunk, (jnp.int32(0), walk)
-    )[1]
+    def proceed(now: _Chunks) -> Array:
+        return (now.words < steps) & now.walk.is_running
+
+    return compiling.while_loop(proceed, run_chunk, _Chunks(walk, jnp.int32(0))).walk
 
 
 class _Stepping(NamedTuple):
@@ -56,12 +60,14 @@ class _Stepping(NamedTuple):
     counts: Array
 
 
-def play_in_turn(table: AliasTable, walk: Walk, words: Array, room: Array) -> Walk:
-    """Take up to `room` steps in a scalar loop."""
+def play_in_turn(table: AliasTable, walk: Walk, words: Array, max_steps: Array) -> Walk:
+    """Take up to `max_steps` steps in a scalar loop."""
     slot_width = walk.counts.size // walk.budget.size
 
     def is_affordable(now: _Stepping) -> Array:
-        return (now.taken < room) & (arrays.take(now.budget, table.place(now.entry, now.next_entry) // slot_width) > 0)
+        return (now.taken < max_steps) & (
+            arrays.take(now.budget, table.place(now.entry, now.next_entry) // slot_width) > 0
+        )
 
     def step(now: _Stepping) -> _Stepping:
         place, word = table.place(now.entry, now.next_entry), arrays.take(words, jnp.uint32(now.taken + 1) % len(words))
@@ -71,27 +77,28 @@ def play_in_turn(table: AliasTable, walk: Walk, words: Array, room: Array) -> Wa
     entry = jnp.uint32(walk.state) * table.width
     start = _Stepping(jnp.int32(0), entry, table.draw_after(entry, words[0]), walk.budget, walk.counts)
     end = lax.while_loop(is_affordable, step, start)
-    refused = jnp.where(end.taken < room, arrays.ints(table.place(end.entry, end.next_entry)), -1)
-    return Walk(table.split(end.entry)[0], walk.steps_left - end.taken, end.budget, end.counts, refused, walk.supply)
+    refused = jnp.where(end.taken < max_steps, arrays.ints(table.place(end.entry, end.next_entry)), -1)
+    return Walk(table.split(end.entry)[0], walk.steps_left - end.taken, end.budget, end.counts, refused, walk.stream)
 
 
-def play_at_once(table: AliasTable, walk: Walk, words: Array, room: Array) -> Walk:
+def play_at_once(table: AliasTable, walk: Walk, words: Array, max_steps: Array) -> Walk:
     """The same steps without a loop, each turn of which would cost an accelerator a round trip."""
     first = jnp.uint32(walk.state) * table.width
     if table.n_rows <= _COMPOSED_STATES:
         path = _compose(table, first, words)
     else:
-        path = jnp.stack(list(itertools.accumulate([first, *words], table.draw_after)))
+        entries = itertools.accumulate(words, table.draw_after, initial=first)
+        path = jnp.stack(list(entries))
     places, order = table.place(path[:-1], path[1:]), jnp.arange(len(words), dtype=jnp.int32)
     slots = places // (walk.counts.size // walk.budget.size)
-    taken = jnp.minimum(_first_refused(slots.reshape(-1, min(_ROW, len(words))), walk.budget), room)
-    counts = arrays.tally(jnp.zeros(walk.counts.size, jnp.int32), places, order < taken)
+    taken = jnp.minimum(_first_refused(slots.reshape(-1, min(_ROW, len(words))), walk.budget), max_steps)
+    counts = arrays.scatter_add(jnp.zeros(walk.counts.size, jnp.int32), places, order < taken)
     return walk._replace(
         state=table.split(arrays.take(path, taken))[0],
         steps_left=walk.steps_left - taken,
         budget=walk.budget - arrays.total(counts.reshape(walk.budget.size, -1), 1),
         counts=walk.counts + counts,
-        refused=jnp.where(taken < room, arrays.ints(places[jnp.minimum(taken, len(words) - 1)]), -1),
+        refused=jnp.where(taken < max_steps, arrays.ints(places[jnp.minimum(taken, len(words) - 1)]), -1),
     )
 
 

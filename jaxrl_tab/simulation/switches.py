@@ -1,15 +1,14 @@
 """A model that switches. The loops see only the model in force, and stop at a switch as they do at a checkpoint."""
 
 import dataclasses
-from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array
+from jaxtyping import Array, PyTree
 
 from jaxrl_tab.primitives import arrays, compiling
 from jaxrl_tab.simulation import regret
-from jaxrl_tab.simulation.run import UNLIMITED, Past, Regrets, Run, Setup
+from jaxrl_tab.simulation.run import ABSENT, UNLIMITED, Past, Regrets, Run, Setup
 
 
 def start(setup: Setup, run: Run) -> Run:
@@ -26,14 +25,17 @@ def in_force(setup: Setup, run: Run | None) -> Setup:
         return setup
     stretch = jnp.int32(0) if run is None or run.past is None else run.past.switches
 
-    def current(tree: Any) -> Any:
+    def current(tree: PyTree) -> PyTree:
         return jax.tree.map(lambda leaf: arrays.take(leaf, stretch), tree)
 
     task = setup.task
     if task.optimal_policy is not None:
         time = _time_of_switch(setup, stretch).clip(max=task.steps + (task.horizon or 1)).astype(task.steps.dtype)
         task = dataclasses.replace(task, optimal_policy=current(task.optimal_policy), next_switch=time)
-    tables = {name: current(getattr(setup, name)) for name in ("sampler", "optimum", "gaps", "average_gaps", "judge")}
+    tables = {
+        name: current(getattr(setup, name))
+        for name in ("sampler", "optimum", "gaps", "average_gaps", "optimality_check")
+    }
     return dataclasses.replace(setup, task=task, all_samplers=setup.sampler, **tables)
 
 
@@ -47,9 +49,9 @@ def switch_if_due(current: Setup, run: Run) -> Run:
     if (past := run.past) is None:
         return run
     is_due = run.time == _time_of_switch(current, past.switches)
-    closed = past._replace(switches=past.switches + 1, began=run.time, regrets=regrets(current, run), counts=None)
+    closed = past._replace(switches=past.switches + 1, began=run.time, regrets=regrets(current, run), counts=ABSENT)
     counts = arrays.put(past.counts, (past.switches,), run.counts)  # Until the stretch is over, only a copy.
-    past = compiling.select(is_due, closed, past._replace(counts=None))._replace(counts=counts)
+    past = compiling.select(is_due, closed, past._replace(counts=ABSENT))._replace(counts=counts)
     noise = run.noise
     if noise is not None and noise.covered is not None:
         noise = noise._replace(covered=jnp.where(is_due, 0, noise.covered))

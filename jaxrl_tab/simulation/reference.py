@@ -1,4 +1,4 @@
-"""What regret is measured against, and what a user must know before trusting it."""
+"""What regret is measured against, and the setup of a run that is made from it."""
 
 import contextlib
 import dataclasses
@@ -7,18 +7,19 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, ArrayLike, Float, PyTree
 
 from jaxrl_tab import checks
 from jaxrl_tab.agents import fingerprint
+from jaxrl_tab.agents.base import Agent
 from jaxrl_tab.agents.messages import Task
-from jaxrl_tab.mdp import MDP, ChangingModel, Model, Staged, Switching, absorbing_states
+from jaxrl_tab.mdp import ChangingModel, Model, Staged, Switching
 from jaxrl_tab.planning import evaluation, hardness, linear, solvers
 from jaxrl_tab.primitives import compiling, precision
 from jaxrl_tab.simulation import rewards
 from jaxrl_tab.simulation.gaps import AverageGaps, below_best
 from jaxrl_tab.simulation.methods import Methods
-from jaxrl_tab.simulation.run import Judge, Setup
+from jaxrl_tab.simulation.run import OptimalityCheck, Setup
 from jaxrl_tab.simulation.sampler import Sampler, tables_of
 from jaxrl_tab.simulation.schedule import Schedule
 
@@ -55,7 +56,7 @@ class Reference(NamedTuple):
     @classmethod
     def _solve(cls, mdp: Any, schedule: Schedule, xp: Any) -> "Reference":
         horizon, solution = schedule.horizon, _solution(mdp, schedule)
-        optimum = (mdp.initial * evaluation.worth(solution)).sum()
+        optimum = (mdp.initial * evaluation.values_or_gain(solution)).sum()
         if horizon is None:
             gaps = xp.where(mdp.allowed, optimum - mdp.mean_rewards, 0)
             average_gaps, bias_span = AverageGaps.of(mdp, solution, xp), xp.ptp(solution.values)
@@ -82,17 +83,25 @@ class Reference(NamedTuple):
         return float(np.diff(np.minimum([0, *mdp.at, schedule.steps], schedule.steps)) @ self.optimum / schedule.steps)
 
     def setup(
-        self, agent: Any, mdp: Any, sampler: Sampler, schedule: Schedule, epsilon: Any, methods: Methods
+        self, agent: Agent, mdp: Any, sampler: Sampler, schedule: Schedule, epsilon: ArrayLike | None, methods: Methods
     ) -> Setup:
         """All that a run of this agent needs."""
         agent, task = _in_precision((agent, self._task(agent, mdp, schedule)), methods)
-        judged, times = (mdp.models, mdp.at) if isinstance(mdp, Switching) else (mdp, None)
-        judge = None if epsilon is None else Judge(judged, self.optimum - epsilon)
+        checked, times = (mdp.models, mdp.at) if isinstance(mdp, Switching) else (mdp, None)
+        optimality_check = None if epsilon is None else OptimalityCheck(checked, self.optimum - epsilon)
         return Setup(
-            agent, task, sampler, self.optimum, self.gaps, self.average_gaps, methods, judge, switch_times=times
+            agent,
+            task,
+            sampler,
+            self.optimum,
+            self.gaps,
+            self.average_gaps,
+            methods,
+            optimality_check,
+            switch_times=times,
         )
 
-    def _task(self, agent: Any, mdp: Model, schedule: Schedule) -> Task:
+    def _task(self, agent: Agent, mdp: Model, schedule: Schedule) -> Task:
         allowed = mdp.models.allowed[0] if isinstance(mdp, ChangingModel) else mdp.allowed
         steps: Any = np.int64(schedule.steps)
         task = Task(allowed, mdp.reward_range, steps, schedule.horizon, is_staged=isinstance(mdp, Staged))
@@ -117,7 +126,7 @@ def _stacked(references: list[Reference]) -> Reference:
     return jax.tree.map(lambda *leaves: np.stack(leaves), *references)
 
 
-def as_edited(agent: Any, mdp: Model, schedule: Schedule, methods: Methods) -> contextlib.AbstractContextManager:
+def as_edited(agent: Agent, mdp: Model, schedule: Schedule, methods: Methods) -> contextlib.AbstractContextManager:
     """The context in which to run an agent, so that nothing traced before its last edit is used again."""
 
     def zeros_like(leaf: Any) -> np.ndarray:
@@ -137,40 +146,6 @@ def first_task(task: Task, switches: bool) -> Task:
     return dataclasses.replace(task, optimal_policy=policy, next_switch=task.steps)
 
 
-def _in_precision(tree: Any, methods: Methods) -> Any:
+def _in_precision(tree: PyTree, methods: Methods) -> PyTree:
     wide = precision.with_float64(tree)
     return precision.narrowed(wide) if methods.precision == "float32" else wide
-
-
-class JaxrlTabWarning(UserWarning):
-    """A result that does not mean what it usually does."""
-
-
-def absorbing_names(mdp: Model, communicating: Any) -> list[str]:
-    """For `concerns`: the first few absorbing states of a model that does not communicate."""
-    if communicating or not isinstance(mdp, MDP):
-        return []
-    return [mdp.states[s] for s in np.flatnonzero(absorbing_states(mdp))[:6]]
-
-
-def concerns(failures: int, communicating: bool, absorbing: list[str], horizon: int | None) -> list[str]:
-    """What a user must know before trusting the regret."""
-    messages = []
-    if failures:
-        messages.append(f"the agent's planner failed to converge {failures} times; see planner_failures")
-    if horizon is None and not communicating:
-        messages.append("the model does not communicate, so regret bounds do not apply and regret may be linear")
-        if absorbing:
-            messages[-1] = (
-                f"the model does not communicate: it ends in absorbing states ({', '.join(map(repr, absorbing[:5]))}"
-                f"{', ...' if len(absorbing) > 5 else ''}), so long-run regret is meaningless. Give a horizon and "
-                "episodes, or restart it: restart(mdp), or restart=true on the command line"
-            )
-    return messages
-
-
-def illegal_action(agent: Any) -> ValueError:
-    return ValueError(
-        f"{type(agent).__name__} chose an action that is not allowed, or a policy that is not a distribution over "
-        "the allowed actions; mask its choices with task.allowed"
-    )
