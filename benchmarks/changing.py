@@ -20,7 +20,8 @@ def changing(settings: Settings) -> Iterator[Row]:
     seeds = 2 if settings.quick else 256
     for name, kind, length in [("q-learning", "Gaussian", {"steps": 100})] if settings.quick else _CASES:
         if settings.wants(work := f"{name}, {kind} RiverSwim-6, {size_of(seeds, length)}"):
-            ours, plain = (sweep_of(jt.agents.CATALOGUE[name](), mdp, seeds, **length) for mdp in _models(kind, length))
+            agent = jt.agents.CATALOGUE[name](**({"counts": "per-step"} if kind == "staged" else {}))
+            ours, plain = (sweep_of(agent, mdp, seeds, **length) for mdp in _models(kind, length))
             against = "Bernoulli rewards" if kind == "Gaussian" else "the fixed model"
             yield from race(settings, work, 1 / 1.5, ours, {against: plain})
 

@@ -16,8 +16,8 @@ def queue(n_states: int) -> jt.MDP:
     """A queue with three speeds of service, the fastest barely above the arrivals. Waiting and speed both cost."""
     arrival, services = 0.3, np.array([0.3, 0.31, 0.32])
     length = np.arange(n_states)
-    following = [np.maximum(length - 1, 0), length, np.minimum(length + 1, n_states - 1)]
-    matrices = [_matrix(following, [service, 1 - service - arrival, arrival]) for service in services]
+    next_state = [np.maximum(length - 1, 0), length, np.minimum(length + 1, n_states - 1)]
+    matrices = [_matrix(next_state, [service, 1 - service - arrival, arrival]) for service in services]
     return jt.MDP.from_arrays(matrices, -length[:, None] / 1000 - 100 * (services - arrival) ** 2)
 
 
@@ -35,8 +35,8 @@ def slippery_grid(side: int) -> jt.MDP:
     )
 
 
-def _matrix(following: list[np.ndarray], chances: list[float]) -> sparse.csr_array:
-    """One action's transitions: state s leads to `following[k][s]` with `chances[k]`."""
-    n_states = len(following[0])
-    places = np.tile(np.arange(n_states), len(chances)), np.concatenate(following)
-    return sparse.csr_array((np.repeat(chances, n_states), places), (n_states, n_states))
+def _matrix(next_state: list[np.ndarray], probabilities: list[float]) -> sparse.csr_array:
+    """One action's transitions: state s leads to `next_state[k][s]` with `probabilities[k]`."""
+    n_states = len(next_state[0])
+    places = np.tile(np.arange(n_states), len(probabilities)), np.concatenate(next_state)
+    return sparse.csr_array((np.repeat(probabilities, n_states), places), (n_states, n_states))

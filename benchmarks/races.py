@@ -112,14 +112,17 @@ def _large_garnet(settings: Settings, n_states: int) -> Iterator[Row]:
     from quantecon.markov import DiscreteDP
 
     mdp = jt.envs.garnet(jax.random.key(settings.seed), n_states, 10, 10)
-    chances, following, rewards = map(np.asarray, (mdp.probabilities, mdp.next_states, mdp.mean_rewards))
+    probabilities, next_state, rewards = map(np.asarray, (mdp.probabilities, mdp.next_states, mdp.mean_rewards))
     matrix = scipy.sparse.csr_matrix(
-        (chances.ravel(), following.ravel(), np.arange(0, chances.size + 1, 10)), (10 * n_states, n_states)
+        (probabilities.ravel(), next_state.ravel(), np.arange(0, probabilities.size + 1, 10)), (10 * n_states, n_states)
     )
     program = DiscreteDP(rewards.ravel(), matrix, _DISCOUNT, *np.divmod(np.arange(10 * n_states), 10))
     peer, zeros, first = mdpsolver.model(), [0.0] * n_states, [0] * n_states
     peer.mdp(
-        discount=_DISCOUNT, rewards=rewards.tolist(), tranMatProbs=chances.tolist(), tranMatColumns=following.tolist()
+        discount=_DISCOUNT,
+        rewards=rewards.tolist(),
+        tranMatProbs=probabilities.tolist(),
+        tranMatColumns=next_state.tolist(),
     )
 
     def check(ours: Any, by_quantecon: np.ndarray, _: None) -> None:

@@ -17,13 +17,14 @@ from at_scale import agents_at_scale
 from changing import changing
 from cores import cores
 from everything import everything
+from replacements import replacements
 from slow_mixing import slow_mixing
 from timing import Row, Settings
 from waiting import waiting
 
 from jaxrl_tab.cli.output import number
 
-_SINGLE = agreement, agents_at_scale, slow_mixing, waiting, cores, changing, everything
+_SINGLE = agreement, agents_at_scale, slow_mixing, waiting, cores, changing, everything, replacements
 PARTS = leaps.ALL | races.ALL | surveys.ALL | {part.__name__: part for part in _SINGLE}
 _WIDTHS = {"work": 72, "against": 20}
 

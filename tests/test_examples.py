@@ -15,6 +15,8 @@ from jaxrl_tab import cli
 from jaxrl_tab.cli import caching
 
 ROOT = Path(__file__).parents[1]
+pytestmark = pytest.mark.usefixtures("quick_compilation")
+
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
@@ -50,19 +52,30 @@ def test_the_published_order_on_riverswim():
     assert ucrl3.high < min(ucrl2b.low, klucrl.low) and max(ucrl2b.high, klucrl.high) < ucrl2.low
 
 
+def assert_same_output(printed, shown):
+    """Rounded means over seeds, which end in ".0", may differ between machines. All else must be the same."""
+    rounded = r"\b\d+\.0\b"
+    assert re.sub(rounded, "", printed).split() == re.sub(rounded, "", shown).split()
+    found, expected = ([float(mean) for mean in re.findall(rounded, text)] for text in (printed, shown))
+    assert found == pytest.approx(expected, rel=0.05, abs=0.005 * max(expected, default=0))
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_every_code_block_and_link(page, monkeypatch):
-    """Blocks run in order. One with a title is saved under that name. Of shell lines, ours run here;
-    `.ci/run` runs those that install, test and benchmark."""
+def test_every_code_block_and_link(page, monkeypatch, capsys):
+    """Blocks run in order. One titled "Output" is what the last has printed, and any other with a title is saved under
+    that name. Of shell lines, ours run here; `.ci/run` runs those that install, test and benchmark."""
     text, namespace = page.read_text(encoding="utf-8"), {}
     monkeypatch.syspath_prepend(".")
     shutil.copytree(ROOT / "examples", "examples")
     for target in re.findall(r"\]\((?!https?:)([^)#]+)", text):
         assert (page.parent / target).exists(), target
     for language, title, code in re.findall(r'^```(\w+)(?: title="(.+?)")?\n(.*?)^```', text, re.DOTALL | re.MULTILINE):
-        if title:
+        if title == "Output":
+            assert_same_output(capsys.readouterr().out, code)
+        elif title:
             Path(title).write_text(code, encoding="utf-8")
         elif language == "python":
+            capsys.readouterr()
             exec(compile(code, page.name, "exec"), namespace)
         else:
             assert language in ("sh", "text")

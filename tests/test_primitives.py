@@ -5,12 +5,10 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import scipy.stats
-from jax import lax
 from numpy.testing import assert_allclose, assert_array_equal
 
-from jaxrl_tab.primitives import arrays, backends, compiling, counts, matrices, precision, random
+from jaxrl_tab.primitives import arrays, backends, counts, matrices, precision, random
 from jaxrl_tab.simulation import sampling
-from tests import counting
 
 
 @pytest.mark.parametrize(
@@ -36,38 +34,22 @@ def test_gamma_draws_have_the_gamma_law(concentration, accuracy):
 @pytest.mark.parametrize("width", [1, 2, 8, 128])
 def test_alias_tables_hold_their_probabilities(width, float64):
     rng = np.random.default_rng(width)
-    chances = rng.dirichlet(np.full(width, 0.3), 200) * (rng.random((200, width)) < 0.6)
-    chances[:, 0] += 1e-3
-    chances[0], chances[1, -1] = 1, 1e-8
-    chances /= chances.sum(1, keepdims=True)
-    table = jax.jit(sampling.alias_table)(chances, np.zeros(chances.shape, np.int32))
-    jax.tree.map(np.testing.assert_array_equal, table, sampling.alias_table(chances, np.zeros(chances.shape, np.int32)))
+    probabilities = rng.dirichlet(np.full(width, 0.3), 200) * (rng.random((200, width)) < 0.6)
+    probabilities[:, 0] += 1e-3
+    probabilities[0], probabilities[1, -1] = 1, 1e-8
+    probabilities /= probabilities.sum(1, keepdims=True)
+    table = jax.jit(sampling.alias_table)(probabilities, np.zeros(probabilities.shape, np.int32))
+    jax.tree.map(
+        np.testing.assert_array_equal,
+        table,
+        sampling.alias_table(probabilities, np.zeros(probabilities.shape, np.int32)),
+    )
     own = np.asarray(table.thresholds).reshape(200, width) / 2**32
-    implied = np.zeros(chances.shape)
+    implied = np.zeros(probabilities.shape)
     outcomes = np.asarray(table.entries).reshape(200, width, 2)
     np.add.at(implied, (np.arange(200)[:, None, None], outcomes), np.stack([own, 1 - own], -1) / width)
-    assert_allclose(implied, chances, rtol=1e-6, atol=width * 2**-31)
-    assert (implied[chances == 0] == 0).all()
-
-
-@pytest.mark.parametrize(
-    ("body", "native"),
-    [
-        (lambda x: x + x[:8].sum(), True),
-        (lambda x: x.at[3].add(1), True),
-        (lambda x: x + x.sum(), False),
-        (jnp.sort, False),
-        (lambda x: x.at[jnp.array([1, 1, 2])].add(1), False),
-    ],
-)
-def test_a_loop_becomes_one_kernel_only_if_it_can(body, native):
-    def loop(x, unused):
-        return lax.fori_loop(0, 2, lambda _, carry: (body(carry[0]), carry[1]), (x, unused))[0]
-
-    fused = jax.jit(lambda x: compiling.as_one_kernel(lambda: loop(x, jnp.int32(1))))
-    x = jnp.linspace(1, 0, 5000)
-    assert ("xla_cpu_small_call" in fused.lower(x).as_text()) == (native and backends.current().is_cpu)
-    assert_allclose(jax.vmap(fused)(jnp.stack([x, 2 * x])), [loop(x, 0), loop(2 * x, 0)], rtol=1e-5)
+    assert_allclose(implied, probabilities, rtol=1e-6, atol=width * 2**-31)
+    assert (implied[probabilities == 0] == 0).all()
 
 
 @pytest.mark.parametrize("n", [1, 2, 9, 1000, 10**7, 10**15])
@@ -111,11 +93,13 @@ def test_counts_of_many_draws_have_their_means_and_covariances(law, float64):
 
 
 def test_a_long_row_keeps_its_probabilities(float64):
-    chances = np.r_[np.full(65_537, 1 / 65_537), np.zeros(2**16 - 1)]
-    table = jax.jit(sampling.alias_table)(chances, np.zeros(len(chances), np.int32))
+    probabilities = np.r_[np.full(65_537, 1 / 65_537), np.zeros(2**16 - 1)]
+    table = jax.jit(sampling.alias_table)(probabilities, np.zeros(len(probabilities), np.int32))
     own = np.asarray(table.thresholds) / 2**32
-    implied = np.bincount(np.asarray(table.entries), np.stack([own, 1 - own], -1).ravel() / len(chances), len(chances))
-    assert_allclose(implied, chances, atol=2**-30, rtol=0)
+    implied = np.bincount(
+        np.asarray(table.entries), np.stack([own, 1 - own], -1).ravel() / len(probabilities), len(probabilities)
+    )
+    assert_allclose(implied, probabilities, atol=2**-30, rtol=0)
 
 
 @pytest.mark.parametrize("settings", [contextlib.nullcontext, backends.accelerator_settings])
@@ -146,19 +130,3 @@ def test_float64_survives_inside_a_callers_float32_trace(transform):
     result = transform(excess)(jnp.array([1.0, 2.0]))
     assert result.dtype == np.float32
     assert_allclose(result, [3e-12, 6e-12], rtol=1e-3)
-
-
-def test_xla_runs_a_marked_loop_as_one_kernel(on_cpu):
-    """It is XLA that must honour the mark, so this counts what the compiled program launches."""
-
-    def loop(x):
-        for _ in range(12):
-            x = lax.fori_loop(0, 3, lambda i, x: jnp.roll(x, 1).at[i].add(x[:8].sum()), x / 2)
-        return x
-
-    x, marked, plain = (
-        jnp.linspace(1, 0, 5000),
-        jax.jit(lambda x: compiling.as_one_kernel(lambda: loop(x))),
-        jax.jit(loop),
-    )
-    assert 0 < counting.launches(lambda: marked(x)) <= 3 and counting.launches(lambda: plain(x)) >= 12

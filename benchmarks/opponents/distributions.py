@@ -82,11 +82,11 @@ def gamma(position: np.uint64, shape: float) -> tuple[float, np.uint64]:
 def posterior_row(position: np.uint64, moves: np.ndarray, row: np.ndarray) -> np.uint64:
     """Fill `row` with a draw from Dirichlet(1 / S + moves), by S gammas."""
     total, prior = 0.0, 1 / len(row)
-    for following in range(len(row)):
-        weight, position = gamma(position, prior + moves[following])
-        row[following] = weight if weight > _NEGLIGIBLE else 0.0
+    for next_state in range(len(row)):
+        weight, position = gamma(position, prior + moves[next_state])
+        row[next_state] = weight if weight > _NEGLIGIBLE else 0.0
         total += weight
     scale = row.dtype.type(1 / total)
-    for following in range(len(row)):
-        row[following] *= scale
+    for next_state in range(len(row)):
+        row[next_state] *= scale
     return position

@@ -46,8 +46,8 @@ def _plan(memory: Posterior, visits: np.ndarray, position: np.uint64, q: np.ndar
 
 
 @numba.njit(inline="always")
-def _learn(memory: Posterior, visits: np.ndarray, s: int, a: int, reward: float, following: int) -> None:
-    memory.moves[s, a, following] += 1
+def _learn(memory: Posterior, visits: np.ndarray, s: int, a: int, reward: float, next_state: int) -> None:
+    memory.moves[s, a, next_state] += 1
     memory.paid[s, a] += reward
 
 

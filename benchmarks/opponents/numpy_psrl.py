@@ -22,9 +22,9 @@ def _run(cumulative: np.ndarray, r: np.ndarray, rng: np.random.Generator, horizo
         s = 0
         for h in range(horizon):
             a = q[h, s].argmax()
-            following = cumulative[s, a].searchsorted(rng.random() * cumulative[s, a, -1], "right")
-            concentration[s, a, following] += 1
+            next_state = cumulative[s, a].searchsorted(rng.random() * cumulative[s, a, -1], "right")
+            concentration[s, a, next_state] += 1
             visits[s, a] += 1
             paid[s, a] += r[s, a]
-            s = following
+            s = next_state
     return visits

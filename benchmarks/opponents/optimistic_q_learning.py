@@ -19,13 +19,13 @@ def optimistic_q_learning(tables: np.ndarray, r: np.ndarray, seed: int, steps: i
     values, policy = np.full(len(r), horizon), np.zeros(len(r), np.uint64)
     for time in range(steps):
         a = policy[s]
-        following = move(tables, s, a, random_bits(np.uint64((seed << 32) + time)))
+        next_state = move(tables, s, a, random_bits(np.uint64((seed << 32) + time)))
         visits[s, a] += 1
-        target = r[s, a] + _DISCOUNT * values[following] + np.sqrt(horizon / visits[s, a])
+        target = r[s, a] + _DISCOUNT * values[next_state] + np.sqrt(horizon / visits[s, a])
         estimates[s, a] += (horizon + 1) / (horizon + visits[s, a]) * (target - estimates[s, a])
         lowest[s, a] = min(lowest[s, a], estimates[s, a])
         values[s], policy[s] = best(lowest, s), greedy(lowest, visits, s)
-        s = following
+        s = next_state
     return visits, 0
 
 
@@ -42,12 +42,12 @@ def ucb_q_learning(tables: np.ndarray, r: np.ndarray, seed: int, horizon: int, e
         for h in range(horizon):
             row = np.uint64(h * n_states) + s
             a = policy[row]
-            following = move(tables, s, a, random_bits(np.uint64((seed << 32) + episode * horizon + h)))
+            next_state = move(tables, s, a, random_bits(np.uint64((seed << 32) + episode * horizon + h)))
             visits[row, a] += 1
             n, left = visits[row, a], horizon - h
             bonus = min(1 / np.sqrt(n) + left / n, left)
-            target = r[s, a] + values[np.uint64((h + 1) * n_states) + following] + bonus
+            target = r[s, a] + values[np.uint64((h + 1) * n_states) + next_state] + bonus
             q[row, a] += (horizon + 1) / (horizon + n) * (target - q[row, a])
             values[row], policy[row] = min(best(q, row), horizon), greedy(q, visits, row)
-            s = following
+            s = next_state
     return visits.reshape(horizon, n_states, n_actions).sum(0), 0

@@ -40,10 +40,10 @@ def phased(prepare: Any, plan: Any) -> Opponent:
             for s in range(n_states):
                 left[s] = max(visits[s, policy[s]], 1)
             while left[state] and time < steps:
-                following = move(tables, state, policy[state], random_bits(np.uint64((seed << 32) + time)))
-                moves[state, policy[state], following] += 1
+                next_state = move(tables, state, policy[state], random_bits(np.uint64((seed << 32) + time)))
+                moves[state, policy[state], next_state] += 1
                 left[state] -= 1
-                state, time = following, time + 1
+                state, time = next_state, time + 1
             for s in range(n_states):
                 plays = max(visits[s, policy[s]], 1) - left[s]
                 if plays:

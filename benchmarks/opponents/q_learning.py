@@ -23,9 +23,9 @@ def q_learning(tables: np.ndarray, r: np.ndarray, seed: int, steps: int) -> tupl
         for b in range(n_actions):
             if explores or q[s, b] == top:
                 a, skip = b if skip == 0 else a, skip - 1
-        following = move(tables, s, a, random_bits(np.uint64((seed << 33) + 2 * time + 1)))
+        next_state = move(tables, s, a, random_bits(np.uint64((seed << 33) + 2 * time + 1)))
         visits[s, a] += 1
         rate = np.float32(visits[s, a]) ** np.float32(-0.8)
-        q[s, a] += rate * (np.float32(r[s, a]) + np.float32(0.99) * best(q, following) - q[s, a])
-        s = following
+        q[s, a] += rate * (np.float32(r[s, a]) + np.float32(0.99) * best(q, next_state) - q[s, a])
+        s = next_state
     return visits, 0

@@ -21,9 +21,9 @@ def _fill_tables(p: np.ndarray, tables: np.ndarray) -> None:
     for pair in range(n_states * n_actions):
         s, a = divmod(pair, n_actions)
         states, mass, used = np.zeros(width, np.uint32), np.zeros(width), 0
-        for following in range(n_states):
-            if p[s, a, following] > 0:
-                states[used], mass[used], used = following, p[s, a, following] * width, used + 1
+        for next_state in range(n_states):
+            if p[s, a, next_state] > 0:
+                states[used], mass[used], used = next_state, p[s, a, next_state] * width, used + 1
         for _ in range(width):
             poor, rich = -1, -1
             for cell in range(width):

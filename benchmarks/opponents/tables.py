@@ -31,6 +31,6 @@ def greedy(q: np.ndarray, visits: np.ndarray, row: Any) -> np.uint64:
 def expectation(rows: np.ndarray, s: Any, a: Any, values: np.ndarray) -> float:
     """The mean of `values` under one pair's dense row, summed in their own precision."""
     total = values.dtype.type(0)
-    for following in range(len(values)):
-        total += rows[s, a, following] * values[following]
+    for next_state in range(len(values)):
+        total += rows[s, a, next_state] * values[next_state]
     return total

@@ -27,11 +27,11 @@ def _optimistic(
             for a in range(n_actions):
                 movable, loss = radius[s, a] / 2 * totals[s, a], 0.0
                 if movable < totals[s, a]:
-                    for following in ascending:
-                        if weights[s, a, following]:
-                            moved = min(weights[s, a, following], movable)
+                    for next_state in ascending:
+                        if weights[s, a, next_state]:
+                            moved = min(weights[s, a, next_state], movable)
                             movable -= moved
-                            loss += (weights[s, a, following] - moved) * (top - values[following])
+                            loss += (weights[s, a, next_state] - moved) * (top - values[next_state])
                     loss /= totals[s, a]
                 q = rewards[s, a] + top - loss
                 if q > best + 1e-9 or (q > best - 1e-9 and totals[s, a] < totals[s, policy[s]]):

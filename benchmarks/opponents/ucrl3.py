@@ -42,10 +42,10 @@ def _renew(boxes: Boxes, counts: Counts, s: int, a: int) -> None:
     boxes.rewards[pair] = min(1.0, r_hat + min(bernstein, sqrt((1 + 1 / n) * log(sqrt(n + 1) / level) / (2 * n))))
 
     k = 0
-    for following in range(n_states):
-        if counts.moves[s, a, following]:
-            p_hat = counts.moves[s, a, following] / n
-            boxes.successors[pair, k] = following
+    for next_state in range(n_states):
+        if counts.moves[s, a, next_state]:
+            p_hat = counts.moves[s, a, next_state] / n
+            boxes.successors[pair, k] = next_state
             boxes.lower[pair, k] = _interval_end(p_hat, -1, ratio, beta_squared)
             boxes.room[pair, k] = _interval_end(p_hat, 1, ratio, beta_squared) - boxes.lower[pair, k]
             k += 1

@@ -19,8 +19,8 @@ class World(NamedTuple):
 
     def step(self, rng, t, s, a):
         model = self.index(t)
-        following = plain.choose(rng, self.p[model, s, a])
-        return self.r[model, s, a, following] + self.std * rng.normal(), following
+        next_state = plain.choose(rng, self.p[model, s, a])
+        return self.r[model, s, a, next_state] + self.std * rng.normal(), next_state
 
     @property
     def widening(self):
@@ -63,11 +63,11 @@ def run_phased(rng, world, steps, plan, restarts=()):
         if policy is None or left[s, policy[s]] == 0:  # noqa: F821
             policy, left = plan(c, rng), c.n
         a = policy[s]
-        reward, following = world.step(rng, t, s, a)
-        c.add(0, s, a, reward, following)
+        reward, next_state = world.step(rng, t, s, a)
+        c.add(0, s, a, reward, next_state)
         left[s, a] -= 1
         visits[world.index(t), s, a] += 1
-        rewards, s = rewards + reward, following
+        rewards, s = rewards + reward, next_state
     return Ending(visits, rewards)
 
 
@@ -130,11 +130,11 @@ def run_episodic(rng, world, horizon, episodes, plan, most_visits=np.inf):
         if (h := t % horizon) == 0:
             policy, s = plan(c, rng), 0
         a = policy[h, s]
-        reward, following = world.step(rng, t, s, a)
+        reward, next_state = world.step(rng, t, s, a)
         if c.by_step[h, s, a].sum() < most_visits:
-            c.add(h, s, a, reward, following)
+            c.add(h, s, a, reward, next_state)
         visits[world.index(t), s, a] += 1
-        rewards, s = rewards + reward, following
+        rewards, s = rewards + reward, next_state
     return Ending(visits, rewards)
 
 
@@ -146,10 +146,10 @@ def run_q_learning(rng, world, steps, horizon=None):
         h = t % (horizon or 1)
         s = 0 if horizon and h == 0 else s
         a = rng.choice(np.flatnonzero((q[h, s] == q[h, s].max()) | (rng.random() < 0.1)))
-        reward, following = world.step(rng, t, s, a)
-        future = q[h + 1, following].max() if horizon else 0.99 * q[0, following].max()
+        reward, next_state = world.step(rng, t, s, a)
+        future = q[h + 1, next_state].max() if horizon else 0.99 * q[0, next_state].max()
         n[h, s, a] += 1
         q[h, s, a] += n[h, s, a] ** -0.8 * (reward + future - q[h, s, a])
         visits[world.index(t), s, a] += 1
-        rewards, s = rewards + reward, following
+        rewards, s = rewards + reward, next_state
     return Ending(visits, rewards)

@@ -21,10 +21,10 @@ def walks(p, budget, steps, runs, caps=None, policy=None):
         alive &= ~refused
         if not alive.any():
             break
-        following = (rng.random((runs, 1)) > p.cumsum(2)[state, action, :-1]).sum(1)
-        counts[every, state, action, following] += alive
+        next_state = (rng.random((runs, 1)) > p.cumsum(2)[state, action, :-1]).sum(1)
+        counts[every, state, action, next_state] += alive
         played[every, state, action] += alive
-        state = np.where(alive, following, state)
+        state = np.where(alive, next_state, state)
     return state, counts, refused
 
 
