@@ -5,7 +5,7 @@ from jaxtyping import Array
 
 from jaxrl_tab.primitives import arrays, compiling
 from jaxrl_tab.primitives.random import Stream
-from jaxrl_tab.simulation import chain, excursions, flat_walker, phases, plain_walk
+from jaxrl_tab.simulation import chain, excursions, flat_walker, long_row_walk, phases
 from jaxrl_tab.simulation.chain import Chain, Walk
 from jaxrl_tab.simulation.excursions import Costs
 from jaxrl_tab.simulation.lanes import Lanes
@@ -29,7 +29,7 @@ def advance(setup: Setup, earlier: Run, stop: Array) -> Run:
     if setup.sampler.long is None:
         run = _walk(setup, run, stop, is_new=run.phases > earlier.phases)
     else:
-        run = plain_walk.follow(setup, run, stop)
+        run = long_row_walk.follow(setup, run, stop)
     return setup.recorder.write(run) if setup.recorder else run
 
 

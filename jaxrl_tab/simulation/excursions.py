@@ -2,9 +2,9 @@
 
 This sizes leaps. It decides what they cost and never what they give, so estimates are good enough.
 
-An excursion that reaches a state visits it in a *burst*, a geometric number of times. Many excursions thus visit it
-a compound Poisson number of times, whose square root, in units of the mean burst, is close to normal with variance
-1/2. It strays by more than z with a chance of about exp(-z^2). Every margin here is such a z.
+An excursion that reaches a state visits it in a *burst*, a geometric number of times. Over many excursions the number
+of bursts is about Poisson. So the square root of a state's visits, in units of its mean burst, is close to normal with
+variance 1/2, and strays by more than z with a probability of about exp(-z^2). Every *margin* here is such a z.
 """
 
 from typing import NamedTuple
@@ -18,15 +18,17 @@ from jaxrl_tab.simulation.chain import Chain, Walk
 
 MAX_STATES = 4096  # Past this, the dense matrix of expected visits is too large.
 _MAX_OUTCOMES = 2**24
-_GIVING_UP = 1e-12  # The chance at each step; it keeps visits finite where the walk never comes back.
+_GIVING_UP = 1e-12  # The probability at each step; it keeps visits finite where the walk never comes back.
 _LONGEST_BURST = 1e7  # Bursts are walked step by step, so longer ones would hold up Ctrl-C.
 _PRODUCTS_IN_A_STEP = 40  # The multiplications in a matrix that take a CPU as long as one plain step.
 _MOVE_COST = 2  # The plain steps that take as long as one single step of a leap.
-_STEPS_PER_BURST = 25  # About 4 z^2: the bursts of each state that a leap leaves to single steps.
+_BURSTS_WALKED = 25  # About 4 z^2: the bursts of each state that a leap's layers leave to single steps.
+_MISHAP_ALLOWANCE = 8  # The expected cost of taking back, in leaps, before `Costs.caution` cuts it further.
+_NEVER = 50  # exp(-50) is as good as 0, and can still be divided by.
 
 
 class Costs(NamedTuple):
-    """Measured costs, each in the plain steps that take as long."""
+    """What the work costs, as measured. The first four are in the plain steps that take as long."""
 
     survey: float
     leap: float
@@ -49,7 +51,7 @@ class Costs(NamedTuple):
         # A layer draws a binomial for each outcome and multiplies by an (S, S) matrix, which a survey inverts.
         layer = 60 + n_states * (4 * n_outcomes + n_states / _PRODUCTS_IN_A_STEP)
         survey = 100 + n_states**3 / _PRODUCTS_IN_A_STEP
-        leap = 100 + 2 * layer + _STEPS_PER_BURST * n_states
+        leap = 100 + 2 * layer + _BURSTS_WALKED * n_states
         return cls(survey, leap=leap, layer=layer, undo=5, caution=1.5, episodes=2 * layer)
 
 
@@ -110,34 +112,31 @@ class Excursions(NamedTuple):
         """
         is_anchor, left = jnp.arange(chain.n_states) == self.anchor, arrays.floats(walk.steps_left)
         rates, bursts, from_here = self.rates, self.bursts, arrays.take(self.visits, walk.state)
-        # A state with long bursts lies in another well of the chain. The leap stops at its door, and a later one
-        # takes an anchor inside. The power 2/3 is where doing so costs as much as walking the bursts.
-        longest = jnp.minimum((steps_ahead * costs.leap**0.5 / _STEPS_PER_BURST) ** (2 / 3), _LONGEST_BURST)
-        longest = jnp.minimum(longest, left / (2 * _STEPS_PER_BURST * chain.n_states))
-        is_near = is_anchor | ((bursts <= longest) & (rates + from_here > 0))
-        duration = arrays.fold(jnp.add, jnp.where(is_near, rates, 0))
+        is_near = is_anchor | ((bursts <= _longest_burst(chain, steps_ahead, left, costs)) & (rates + from_here > 0))
+        duration = arrays.fold(jnp.add, jnp.where(is_near, rates, 0))  # Of one excursion.
 
         budget = jnp.where(is_near[:, None], walk.budget.reshape(chain.n_states, -1), 0)
         within_budgets = self._excursions_within(budget, chain.slot_probabilities, duration, left, costs)
 
-        # Give every other state a margin for its luck, and solve for the excursions at which all fill the steps left.
-        deviations = jnp.minimum(jnp.sqrt(2 * left * duration * bursts / rates), left)
-        margins = jnp.where(is_near & ~is_anchor, self._margin(deviations, costs) * jnp.sqrt(bursts), 0)
-        roots = jnp.where(is_near, jnp.sqrt(rates), 0)
-        cross, square = (arrays.fold(jnp.add, margins * factor) for factor in (roots, margins))
-        spare = jnp.maximum(left * (1 - 1e-9) - square, 0)
-        root = spare / (cross + jnp.sqrt(cross**2 + duration * spare) + 1e-300)
+        # For n excursions a state's cap is (sqrt(n rate) + margin)^2, and the caps must add up to the steps left:
+        #     duration n + 2 linear sqrt(n) + constant = left.
+        at_stake = jnp.minimum(jnp.sqrt(2 * left * duration * bursts / rates), left)  # One deviation, in steps.
+        margins = jnp.where(is_near & ~is_anchor, self._margin(at_stake, costs) * jnp.sqrt(bursts), 0)
+        sqrt_rates = jnp.where(is_near, jnp.sqrt(rates), 0)
+        linear, constant = (arrays.fold(jnp.add, margins * factor) for factor in (sqrt_rates, margins))
+        spare = jnp.maximum(left * (1 - 1e-9) - constant, 0)  # A little less, so that rounding cannot overshoot.
+        sqrt_n = spare / (linear + jnp.sqrt(linear**2 + duration * spare) + 1e-300)  # In this form nothing cancels.
 
-        caps = jnp.where(is_anchor, jnp.minimum(within_budgets, root**2), (root * roots + margins) ** 2)
+        caps = jnp.where(is_anchor, jnp.minimum(within_budgets, sqrt_n**2), (sqrt_n * sqrt_rates + margins) ** 2)
         affordable = arrays.fold(jnp.add, jnp.where(chain.slot_probabilities > 0, arrays.floats(budget), 0), -1)
         caps = jnp.minimum(caps, affordable).astype(jnp.int64)
 
-        count = arrays.take(caps, self.anchor)
-        singly = arrays.fold(
-            jnp.add, jnp.where(is_near & ~is_anchor, jnp.minimum(count * rates, _STEPS_PER_BURST * bursts), 0)
-        )
-        comes_back = (jnp.where(caps > 0, 0, from_here / bursts) < 0.5).all()  # From here, past no closed door.
-        pays = comes_back & (count * duration > speed * (costs.leap + _MOVE_COST * singly)) & walk.is_running
+        n_excursions = arrays.take(caps, self.anchor)
+        walked = jnp.where(is_near & ~is_anchor, jnp.minimum(n_excursions * rates, _BURSTS_WALKED * bursts), 0)
+        cost = costs.leap + _MOVE_COST * arrays.fold(jnp.add, walked)
+        # Visits over the mean burst is the probability of any visit. The way to the anchor should meet no cap of 0.
+        reaches_anchor = (jnp.where(caps > 0, 0, from_here / bursts) < 0.5).all()
+        pays = reaches_anchor & (n_excursions * duration > speed * cost) & walk.is_running
         return Proposal(caps, pays & (arrays.total(caps) <= walk.steps_left))
 
     def sure_departures(self, tokens: Int[Array, " S"], costs: Costs) -> Int[Array, " S"]:
@@ -146,25 +145,45 @@ class Excursions(NamedTuple):
         # Each departure too many is a token too many, which must go home and be taken back.
         way_home = 1 / jnp.maximum(self.rates / bursts, 1 / len(bursts)) + bursts
         margin = self._margin(jnp.sqrt(expected * bursts) * way_home, costs)
+        # A margin below what is expected, on the scale of square roots.
         sure = jnp.maximum(jnp.sqrt(expected) - margin * jnp.sqrt(bursts), 0) ** 2
         return jnp.where(jnp.arange(len(tokens)) == self.anchor, tokens, jnp.minimum(sure, 2.0**62).astype(jnp.int64))
 
     def _excursions_within(self, budget: Array, shares: Array, duration: Array, left: Array, costs: Costs) -> Array:
         """How many excursions, each of `duration` steps, can be risked without spending any slot's budget."""
         bursts = 1 + (self.bursts[:, None] - 1) * shares
+        # Per slot: the bursts that one excursion starts, and how many of them its budget can pay for.
         hit_rate, affordable = self.rates[:, None] * shares / bursts, budget / bursts
         margin = self._margin(jnp.minimum(jnp.sqrt(2 * affordable + 2) * duration / hit_rate, left), costs)
+        # The most n for which sqrt(n hit_rate) + margin <= sqrt(affordable).
         by_margin = jnp.maximum(jnp.sqrt(affordable) - margin, 0) ** 2 / hit_rate
         # One burst can spend a small budget. Then most of the leap is taken back, so its length is the one at which
         # that costs as much on average as the leap itself.
-        ruin = hit_rate * jnp.exp(-jnp.minimum(affordable, 50))
+        ruin = hit_rate * jnp.exp(-jnp.minimum(affordable, _NEVER))
         by_risk = jnp.minimum(
             jnp.sqrt(2 * costs.leap / costs.undo / (ruin * duration)), 1 / (hit_rate * (1 + affordable))
         )
+        # Each excursion leaves the anchor just once, so a slot that is its only one needs no margin.
         is_exact = (jnp.arange(len(budget))[:, None] == self.anchor) & (shares == 1)
         safe = jnp.where(hit_rate > 0, jnp.where(is_exact, budget, jnp.maximum(by_margin, by_risk)), jnp.inf)
         return arrays.fold(jnp.minimum, safe, -1).min()
 
     def _margin(self, steps_at_stake: Array, costs: Costs) -> Array:
-        """The z at which mishaps, each taking back so many steps, cost a fraction of a leap on average."""
-        return jnp.sqrt(costs.caution + jnp.log1p(len(self.visits) * steps_at_stake * (costs.undo / 8 / costs.leap)))
+        """The z that makes mishaps cheap, if each takes back so many steps.
+
+        Each of the S states has one with a probability of exp(-z^2), so z^2 is the logarithm of what all would cost.
+        """
+        return jnp.sqrt(
+            costs.caution + jnp.log1p(len(self.visits) * steps_at_stake * (costs.undo / _MISHAP_ALLOWANCE / costs.leap))
+        )
+
+
+def _longest_burst(chain: Chain, steps_ahead: Array, steps_left: Array, costs: Costs) -> Float[Array, ""]:
+    """The longest mean burst of a state that a leap may enter.
+
+    A state with longer ones lies in another part of the chain, where the walk stays for long once it gets there. It
+    gets a cap of 0, so the leap stops on arrival, and a later one takes an anchor in that part. The power 2/3 is where
+    such stops cost as much as walking the bursts would.
+    """
+    longest = jnp.minimum((steps_ahead * costs.leap**0.5 / _BURSTS_WALKED) ** (2 / 3), _LONGEST_BURST)
+    return jnp.minimum(longest, steps_left / (2 * _BURSTS_WALKED * chain.n_states))  # The margins must fit too.

@@ -2,25 +2,39 @@
 
 Give each state a stack of independent outcomes, like a shuffled deck. The walk takes the top outcome from the stack of
 the state that it is in, so it is a function of the stacks. Give each state a *cap* too, and stop the walk when it needs
-more outcomes than that. Where it stops does not depend on the order in which the stacks are used (the *abelian
-property*), so they can be used in bulk, and even ahead of the walk:
+more outcomes than that. A leap deals outcomes in bulk, even ahead of the walk, and then corrects what it has dealt:
 
 1. **Draw layers.** A *layer* is the next so many outcomes of every stack. Only their counts are drawn, which takes
    one multinomial draw for each state, however many they are. A state's *balance* is its arrivals less its
    departures, with one arrival for the start. A positive balance is so many *tokens*, each of which has still to
    leave. A negative one is a *debt*: outcomes used before anything arrived to need them. From the balances, predict
    what each state is all but sure to need, and draw again. Each layer is about the square root of the last.
-2. **Move the tokens** by single steps, until each has paid a debt or stands at a state whose cap is used up. The
-   balances always add up to 1. Nearly always all debts get paid, and the one token left is where the walk stands.
+2. **Move the tokens** by *single steps*, of one outcome each, until each has paid a debt or stands at a state whose cap
+   is used up. The balances always add up to 1. Nearly always all debts get paid, and the one token left is where the
+   walk stands.
 3. **Take back** whatever the walk never did, if the predictions were too bold: the departures of states that are
-   still in debt, and cycles that no walk could have left. `taking_back.py` does that.
+   still in debt, and cycles that the walk never entered. `taking_back.py` does that.
 
 For example, let the walk start in a, with a cap of 1,000. From a it goes to a or b, and from b to b or a, evenly.
 The first layer draws a's 1,000 departures, of which 510 go to b, and 900 of b's, of which 440 go to a. Now b has had
 510 + 460 arrivals, so it holds 70 tokens, and a has had 1 + 490 + 440, so it owes 69. The tokens walk home in about
 140 single steps. 69 of them pay the debt, and the last stands at a's cap. About 2,040 steps have been counted.
 
-Predictions decide only the cost. The law is that of the plain walk for any caps and any layers, on any chain.
+Had the layer been too bold, with 1,200 departures of b, then b would still be in debt once all tokens had stopped.
+Its last departures would be taken back until it was not. If the last one left then led from b to b, the balances would
+be right, but a walk that ends in a cannot have left b that way for the last time. That is a cycle, and goes back too.
+
+**Why it is exact.** Say that some outcomes have been dealt from the top of each stack, within the caps, and that
+
+- every balance is 0, but for one token at a state z whose cap is used up, and
+- from every other state that has departures, following the last ones leads to z.
+
+Then they are just the outcomes that the walk uses. By the first condition the walk can run out of dealt outcomes only
+at z. When it does, what it has left over is balanced, so it would hold a cycle of last departures, which the second
+condition rules out. Steps 2 and 3 bring both conditions about, whatever step 1 has dealt. A layer's size depends only
+on earlier layers, and only its counts are looked at, so the order within it stays uniformly random until it is needed.
+
+So predictions decide only the cost. The law is that of the plain walk for any caps and any layers, on any chain.
 """
 
 from collections.abc import Callable
@@ -156,8 +170,8 @@ def move_at_once(table: AliasTable, leap: Leap, is_wanted: Array | bool, rounds:
     """On an accelerator: move tokens from all states together, one step a round, for at most so many rounds."""
     states, rank = jnp.arange(len(leap.balance), dtype=jnp.int32), jnp.arange(_TOKENS_AT_ONCE, dtype=jnp.int32)[:, None]
 
-    def move(last: _Round) -> _Round:
-        now = last.leap
+    def move(before: _Round) -> _Round:
+        now = before.leap
         leaving = jnp.clip(jnp.minimum(now.balance, now.caps_left), 0, _TOKENS_AT_ONCE * is_wanted)
         words = now.stream.words(rank * len(states) + states)
         next_states, outcomes = table.split(table.draw(jnp.uint32(states) * table.width, words))
@@ -167,11 +181,11 @@ def move_at_once(table: AliasTable, leap: Leap, is_wanted: Array | bool, rounds:
             balance=arrays.scatter_add(now.balance - leaving, next_states, rank < leaving),
             last=jnp.where(leaving > 0, outcomes[0], now.last),  # Any one of them may be called the last.
         )
-        steps = arrays.scatter_add(last.steps, states * table.width + outcomes, rank < leaving)
-        return _Round(now, last.number + 1, steps)
+        steps = arrays.scatter_add(before.steps, states * table.width + outcomes, rank < leaving)
+        return _Round(now, before.number + 1, steps)
 
-    def proceed(last: _Round) -> Array:
-        return (last.number < rounds) & compiling.in_any_member(last.leap.has_tokens_to_move & is_wanted)
+    def proceed(before: _Round) -> Array:
+        return (before.number < rounds) & compiling.in_any_member(before.leap.has_tokens_to_move & is_wanted)
 
     end = lax.while_loop(proceed, move, _Round(leap, jnp.int32(0), jnp.zeros_like(leap.used).ravel()))
     return _with_steps(end.leap, end.steps)

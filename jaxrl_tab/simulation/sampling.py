@@ -18,7 +18,7 @@ _TOTAL_MASS = 2**31  # Probabilities are rounded to multiples of its inverse.
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class AliasTable:
-    """Walker's alias method for R rows of W outcomes, W a power of two. Flat tables index fastest.
+    """The alias method (A. J. Walker, 1977) for R rows of W outcomes, W a power of two. Flat tables index fastest.
 
     A draw returns an *entry*: next state * W + outcome.
     """

@@ -1,7 +1,11 @@
-"""The *walker* plays one phase of a phased agent: a Markov chain, until its steps or a budget run out.
+"""The *walker* plays one *phase*: the steps for which an agent keeps one policy, so that the model is a Markov chain.
+
+The agent's plan gives each pair a *budget* of visits. The walk ends when its steps run out, or when it is about to play
+a pair whose budget is spent (`chain.Walk`). A leap's *caps* are the walker's own, smaller limits within those.
 
 Only the *counts* of the outcomes and the last state are wanted, not their order. There are three ways to draw them,
-all with exactly the same law, and the walker takes whichever should be fastest:
+all with the same law (up to the rounding of a step's probabilities to 2^-31), and the walker takes whichever should be
+fastest:
 
 | Way | File | Suits |
 |---|---|---|
@@ -135,7 +139,7 @@ class Walker(NamedTuple):
         assert costs
 
         def next_layer(balance: Array, caps_left: Array) -> Array:
-            # Every departure that the anchor's cap allows will be made, and sends out a token.
+            # The caps are set so that the anchor's is all but sure to be used up. Each such departure is a token.
             is_anchor = jnp.arange(len(caps_left)) == excursions.anchor
             sure = jnp.minimum(excursions.sure_departures(jnp.where(is_anchor, caps_left, balance), costs), caps_left)
             # A layer of fewer departures than it costs is left to single steps.
@@ -182,10 +186,12 @@ class Walker(NamedTuple):
             lambda: lanes.splice(self.table, walk, forecast.anchor, length),
             lambda: Spliced.without_lanes(walk, steps),
         )
-        # One piece of compiled code serves both for plain steps and for the replay of a round's last lane.
+        # If a budget ran out in some lane, plain steps with that lane's words find the exact place. Without a round of
+        # lanes the same call takes new steps, so that its code is compiled only once.
         progress = self.follow(self._advanced(progress, spliced.walk), spliced.replay_lane, spliced.replay_steps)
-        unused = jnp.maximum(progress.walk.stream.position, walk.stream.position + spliced.words_used)
-        progress = progress._replace(walk=progress.walk._replace(stream=walk.stream._replace(position=unused)))
+        # No word may serve twice, so the stream goes on after all that either has used.
+        position = jnp.maximum(progress.walk.stream.position, walk.stream.position + spliced.words_used)
+        progress = progress._replace(walk=progress.walk._replace(stream=walk.stream._replace(position=position)))
         # If the anchor was lost, forget it, and pay for the wasted lanes before trying again.
         progress = progress._replace(visits=jnp.where(spliced.lost_anchor, 0, progress.visits))
         return _Walking(progress, jnp.where(spliced.lost_anchor, lanes.number * length, now.steps_before_lanes))

@@ -1,4 +1,4 @@
-"""Following a plan pair by pair. The walker cannot do that for a model with long rows, which is no table of a chain."""
+"""Playing a phase on a model with long rows, one step at a time. The walker needs rows of one width, so it cannot."""
 
 from typing import NamedTuple
 
