@@ -7,28 +7,32 @@ import collections
 import difflib
 import math
 import numbers
-from collections.abc import Collection
+from collections.abc import Collection, Hashable
+from types import ModuleType
 from typing import Any
 
 import jax
 import numpy as np
+from jaxtyping import PyTree
 
 MAX_STEPS = 10**15  # Every count is then exact as a float64.
 MAX_INT32 = 2_000_000_000  # For whatever is counted in 32 bits.
-MAX_TABLE_ENTRIES = 2**28
+MAX_TABLE_ENTRIES = 2**28  # 2 GiB of float64, and every index fits in 32 bits.
+MAX_SEED = 2**63 - 1  # Results store seeds as 64-bit integers.
+# Memory grows with each of these three, so a mistyped size is refused before it can exhaust the machine.
 MAX_HORIZON = 1_000_000
-MAX_SEED = 2**63 - 1
 MAX_RUNS = 10_000_000
 MAX_CHECKPOINTS = 100_000
 MAX_REWARD = 1e30  # Sums of rewards must stay finite in float32.
+_OPTIONS_LISTED = 40  # More would bury the error that lists them.
 
 
-def is_traced(*trees: Any) -> bool:
+def is_traced(*trees: PyTree) -> bool:
     """Whether any leaf is a tracer, so that its value is unknown."""
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
 
 
-def namespace(*trees: Any) -> Any:
+def namespace(*trees: PyTree) -> ModuleType:
     """`jax.numpy` if any leaf is traced. Otherwise NumPy, which has nothing to compile."""
     return jax.numpy if is_traced(*trees) else np
 
@@ -46,7 +50,10 @@ def count(name: str, value: Any, low: int = 1, high: int = MAX_INT32) -> int:
 
 
 def number(name: str, value: Any, low: float = -math.inf, high: float = math.inf, *, ends: str = "[]") -> None:
-    """Check that `value` holds only finite numbers in an interval, whose `ends` are such as "(]"."""
+    """Check that `value` holds only finite numbers from `low` to `high`.
+
+    `ends` holds the interval's two brackets: "(]" leaves `low` out and lets `high` in.
+    """
     if is_traced(value):
         return
     array = np.asarray(value)
@@ -57,8 +64,10 @@ def number(name: str, value: Any, low: float = -math.inf, high: float = math.inf
         if valid.all():
             return
         place = tuple(int(i) for i in np.argwhere(~valid)[0])
-        name, value = name + (str(list(place)) if place else ""), array[place].item()
-    opening, closing = "(" if low == -math.inf else ends[0], ")" if high == math.inf else ends[1]
+        name = f"{name}{list(place)}" if place else name
+        value = array[place].item()
+    opening = "(" if low == -math.inf else ends[0]
+    closing = ")" if high == math.inf else ends[1]
     raise ValueError(f"{name} must be a finite number in {opening}{low:g}, {high:g}{closing}, not {value!r}")
 
 
@@ -82,11 +91,11 @@ def choice(name: str, value: Any, options: Collection[str]) -> None:
         return
     nearest = difflib.get_close_matches(str(value).lower(), list(options), n=1)
     hint = f" (did you mean {nearest[0]!r}?)" if nearest else ""
-    listed = ", ".join(list(options)[:40]) + (", ..." if len(options) > 40 else "")
+    listed = ", ".join(list(options)[:_OPTIONS_LISTED]) + (", ..." if len(options) > _OPTIONS_LISTED else "")
     raise ValueError(f"unknown {name} {value!r}{hint}; valid: {listed or 'none'}")
 
 
-def distinct(kind: str, values: Collection[Any]) -> None:
+def distinct(kind: str, values: Collection[Hashable]) -> None:
     """Check that no value is repeated."""
     if len(set(values)) < len(values):
         raise ValueError(f"the {kind} {collections.Counter(values).most_common(1)[0][0]!r} is given twice")
@@ -100,7 +109,7 @@ def table(what: str, *sizes: int) -> None:
 
 
 def key(value: Any) -> jax.Array:
-    """Return one JAX key as a typed key, from either of its two forms."""
+    """Return one JAX key as a typed key, whether it came from `jax.random.key` or the older `PRNGKey`."""
     dtype = getattr(value, "dtype", None)
     if dtype == np.uint32 and np.shape(value) == (2,):
         return jax.random.wrap_key_data(value)

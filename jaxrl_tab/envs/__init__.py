@@ -1,4 +1,4 @@
-"""The built-in models. `docs/models.md` says exactly which variant each name means."""
+"""The built-in models. Each function's docstring defines its model exactly."""
 
 from collections.abc import Callable
 
@@ -30,5 +30,24 @@ __all__ = [
     "two_state",
 ]
 
-CATALOGUE: dict[str, Callable[..., MDP]] = {name.replace("_", "-"): globals()[name] for name in __all__[1:]}
-"""The builders under their names on the command line."""
+CATALOGUE: dict[str, Callable[..., MDP]] = {
+    "communicating-car": communicating_car,
+    "deepsea": deepsea,
+    "dirichlet": dirichlet,
+    "forest": forest,
+    "four-room": four_room,
+    "garnet": garnet,
+    "inventory": inventory,
+    "lower-bound": lower_bound,
+    "navigation": navigation,
+    "puterman": puterman,
+    "racing-car": racing_car,
+    "riverswim": riverswim,
+    "riverswim-srl": riverswim_srl,
+    "riverswim-strehl": riverswim_strehl,
+    "rl-vs-bandit": rl_vs_bandit,
+    "sixarms": sixarms,
+    "two-room": two_room,
+    "two-state": two_state,
+}
+"""The function that builds each model, under the name that it has in a study and on the command line."""

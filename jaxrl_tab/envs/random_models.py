@@ -2,18 +2,22 @@
 
 import functools
 import math
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
 from jaxrl_tab import checks
 from jaxrl_tab.mdp import MDP, building
 from jaxrl_tab.primitives import arrays
 
 _GAMMAS_AT_ONCE = 2**20  # JAX needs about 150 bytes for each gamma draw, so larger models are drawn row by row.
+_LEAST_CONCENTRATION, _GREATEST_CONCENTRATION = 1e-30, 1e30  # Gammas are drawn in float32, which ends near 1e38.
+_LEAST_UNIFORM = 2**-25  # Below every float32 uniform but 0, whose logarithm is infinite.
+# For a subset of k states, Floyd's algorithm makes k^2 comparisons. Past this many for each state, all are shuffled.
+_COMPARISONS_PER_STATE = 16
+_SHUFFLES_AT_ONCE = 64  # Each holds every state, so shuffling for all pairs at once would take a dense model's memory.
 
 
 def garnet(
@@ -27,16 +31,35 @@ def garnet(
 ) -> MDP:
     """A Garnet: `branching` distinct successors per pair, with uniform probabilities and mean rewards.
 
-    If `communicating`, action 0 can also follow a random cycle through all the states.
+    Each pair's next states are a uniformly random subset of the states, and their probabilities are uniform on the
+    simplex. Its mean reward is uniform on [0, 1]. The start is state 0. The family goes back to
+    [Archibald, McKinnon and Thomas (1995)](https://doi.org/10.1057/jors.1995.50); the law of the rewards is ours.
+
+    Args:
+        key: A JAX key. Use `jax.vmap` for many models.
+        n_states: The number of states.
+        n_actions: The number of actions.
+        branching: The number of next states of each pair, at most `n_states`.
+        communicating: Whether to make sure that every state can reach every other. A random cycle through all the
+            states is drawn, and one next state of action 0 is moved onto it wherever none lies on it already.
+        reward_noise: "none", "bernoulli" or "gaussian", as for `MDP.from_arrays`.
+        reward_std: The standard deviation of Gaussian noise. The default is 1.
+
+    Returns:
+        The model.
+
+    Examples:
+        >>> jt.envs.garnet(jax.random.key(0))
+        MDP(n_states=20, n_actions=4, n_outcomes=5)
     """
     n_states, n_actions = checks.count("n_states", n_states), checks.count("n_actions", n_actions)
     branching = checks.count("branching", branching, 1, n_states)
     checks.table("the model (states x actions x outcomes)", n_states, n_actions, branching)
-    deviation = building.deviation(reward_noise, reward_std)
+    std = building.checked_reward_std(reward_noise, reward_std)
     if not isinstance(communicating, bool):
         raise ValueError(f"communicating must be true or false, not {communicating!r}")
     model = _garnet(checks.key(key), (n_states, n_actions, branching), communicating, reward_noise)
-    return model.replace_unchecked(reward_std=deviation)
+    return model.replace_unchecked(reward_std=std)
 
 
 def dirichlet(
@@ -47,30 +70,53 @@ def dirichlet(
     reward_noise: str = "bernoulli",
     reward_std: float | None = None,
 ) -> MDP:
-    """A dense model with Dirichlet rows, and Bernoulli rewards with uniform means."""
+    """A dense model with Dirichlet rows, and Bernoulli rewards with uniform means.
+
+    For each pair, independently:
+
+        P(. | s, a) ~ Dirichlet(concentration, ..., concentration)
+        r(s, a)     ~ Uniform(0, 1)
+
+    The start is state 0.
+
+    Args:
+        key: A JAX key. Use `jax.vmap` for many models.
+        n_states: The number of states.
+        n_actions: The number of actions.
+        concentration: At 1, a row is uniform on the simplex. Less puts most of its probability on a few states.
+        reward_noise: "none", "bernoulli" or "gaussian", as for `MDP.from_arrays`.
+        reward_std: The standard deviation of Gaussian noise. The default is 1.
+
+    Returns:
+        The model.
+
+    Examples:
+        >>> jt.envs.dirichlet(jax.random.key(0))
+        MDP(n_states=10, n_actions=4, dense)
+    """
     n_states, n_actions = checks.count("n_states", n_states), checks.count("n_actions", n_actions)
     checks.table("the model (states x actions x states)", n_states, n_actions, n_states)
-    checks.scalar("concentration", concentration, 1e-30, 1e30)
-    deviation = building.deviation(reward_noise, reward_std)
+    checks.scalar("concentration", concentration, _LEAST_CONCENTRATION, _GREATEST_CONCENTRATION)
+    std = building.checked_reward_std(reward_noise, reward_std)
     model = _dirichlet(checks.key(key), concentration, (n_states, n_actions, n_states), reward_noise)
-    return model.replace_unchecked(reward_std=deviation)
+    return model.replace_unchecked(reward_std=std)
 
 
-@functools.partial(jax.jit, static_argnums=(1, 2, 3))
+@functools.partial(jax.jit, static_argnames=("shape", "communicating", "reward_noise"))
 def _garnet(key: Array, shape: tuple[int, int, int], communicating: bool, reward_noise: str) -> MDP:
     successor_key, cycle_key, weight_key, reward_key = jax.random.split(key, 4)
     successors = _distinct_states(successor_key, *shape)
     if communicating:
-        order = jax.random.permutation(cycle_key, jnp.arange(shape[0], dtype=jnp.int32))
-        following = jnp.zeros_like(order).at[order].set(jnp.roll(order, 1))
-        present = (successors[:, 0] == following[:, None]).any(-1)
-        successors = successors.at[:, 0, -1].set(jnp.where(present, successors[:, 0, -1], following))
+        cycle = jax.random.permutation(cycle_key, jnp.arange(shape[0], dtype=jnp.int32))
+        next_on_cycle = jnp.zeros_like(cycle).at[cycle].set(jnp.roll(cycle, 1))
+        has_it = (successors[:, 0] == next_on_cycle[:, None]).any(-1)
+        successors = successors.at[:, 0, -1].set(jnp.where(has_it, successors[:, 0, -1], next_on_cycle))
     # Normalised exponentials have the law of the gaps between sorted uniforms.
     return _with_uniform_rewards(reward_key, successors, _exponentials(weight_key, shape), reward_noise)
 
 
-@functools.partial(jax.jit, static_argnums=(2, 3))
-def _dirichlet(key: Array, concentration: Any, shape: tuple[int, int, int], reward_noise: str) -> MDP:
+@functools.partial(jax.jit, static_argnames=("shape", "reward_noise"))
+def _dirichlet(key: Array, concentration: ArrayLike, shape: tuple[int, int, int], reward_noise: str) -> MDP:
     row_key, reward_key = jax.random.split(key)
 
     def weights(key: Array, shape: tuple[int, ...]) -> Array:
@@ -89,11 +135,12 @@ def _dirichlet(key: Array, concentration: Any, shape: tuple[int, int, int], rewa
 
 
 def _exponentials(key: Array, shape: tuple[int, ...]) -> Array:
-    """Exponential draws that are never exactly 0."""
-    return -jnp.log(jax.random.uniform(key, shape, jnp.float32, minval=2**-25))
+    """Exponential draws that are finite and positive."""
+    return -jnp.log(jax.random.uniform(key, shape, jnp.float32, minval=_LEAST_UNIFORM))
 
 
 def _with_uniform_rewards(key: Array, next_states: Array | None, weights: Array, reward_noise: str) -> MDP:
+    """The model whose probabilities are proportional to `weights`."""
     n_states, n_actions, _ = weights.shape
     return MDP(
         next_states=next_states,
@@ -108,18 +155,20 @@ def _with_uniform_rewards(key: Array, next_states: Array | None, weights: Array,
 
 def _distinct_states(key: Array, n_states: int, n_actions: int, size: int) -> Array:
     """A uniform subset of the states for each pair."""
-    if size**2 > 16 * n_states:
+    if size**2 > _COMPARISONS_PER_STATE * n_states:
 
         def shuffled(key: Array) -> Array:
             return jax.random.permutation(key, jnp.arange(n_states, dtype=jnp.int32))[:size]
 
         keys = jax.random.split(key, n_states * n_actions)
-        return lax.map(shuffled, keys, batch_size=64).reshape(n_states, n_actions, size)
+        return lax.map(shuffled, keys, batch_size=_SHUFFLES_AT_ONCE).reshape(n_states, n_actions, size)
 
-    # Floyd's algorithm, whose cost does not grow with the number of states.
+    # Floyd's algorithm, whose cost does not grow with the number of states: draw from a range that grows by one
+    # each time, and take its largest state in place of one that was chosen before.
     def draw(k: Array, chosen: Array) -> Array:
-        top = arrays.ints(n_states - size + k)
-        state = jax.random.randint(jax.random.fold_in(key, k), (n_states, n_actions), 0, top + 1, jnp.int32)
-        return chosen.at[k].set(jnp.where((chosen == state).any(0), top, state))
+        largest = arrays.ints(n_states - size + k)
+        state = jax.random.randint(jax.random.fold_in(key, k), (n_states, n_actions), 0, largest + 1, jnp.int32)
+        return chosen.at[k].set(jnp.where((chosen == state).any(0), largest, state))
 
-    return jnp.moveaxis(lax.fori_loop(0, size, draw, jnp.full((size, n_states, n_actions), -1, jnp.int32)), 0, -1)
+    none_chosen = jnp.full((size, n_states, n_actions), -1, jnp.int32)
+    return jnp.moveaxis(lax.fori_loop(0, size, draw, none_chosen), 0, -1)

@@ -8,15 +8,10 @@ import uuid
 from collections.abc import Iterator
 from pathlib import Path
 
-MAX_FILE_BYTES = 2**32
-_NO_LOCKS = (
-    errno.ENOSYS,
-    errno.ENOLCK,
-    errno.EOPNOTSUPP,
-    errno.ENOTSUP,
-    errno.EINVAL,
-    524,
-)  # The last is Linux's ENOTSUPP.
+MAX_FILE_BYTES = 2**32  # A file is read into memory whole.
+_ENOTSUPP = 524  # Linux's own code for "not supported", which `errno` lacks.
+# The errors by which a file system says that it has no locks.
+_NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, errno.ENOTSUP, errno.EINVAL, _ENOTSUPP)
 
 
 def check_readable(path: Path, limit: int = MAX_FILE_BYTES) -> None:
@@ -47,7 +42,8 @@ def replacing(path: Path) -> Iterator[Path]:
     A file that is replaced passes on its permissions and, where the user may set it, its group.
     """
     check_writable(path)
-    temporary, earlier = _temporary_beside(path), path.stat() if path.exists() else None
+    temporary = _temporary_beside(path)
+    earlier = path.stat() if path.exists() else None
     try:
         if earlier:
             temporary.touch(0o600)  # Private, until it has the permissions of the file that it replaces.

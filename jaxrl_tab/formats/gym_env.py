@@ -1,12 +1,21 @@
 """The environment behind `to_gymnasium`. Importing it needs Gymnasium."""
 
 import functools
-from typing import Any
+from typing import Any, NamedTuple
 
 import gymnasium
 import numpy as np
 
 from jaxrl_tab.mdp import MDP, absorbing_states, storage
+
+
+class _Outcome(NamedTuple):
+    """An entry of a table `P`, in Gymnasium's order."""
+
+    probability: float
+    next_state: int
+    reward: float
+    terminated: bool
 
 
 class ModelEnv(gymnasium.Env):
@@ -19,8 +28,9 @@ class ModelEnv(gymnasium.Env):
         self.initial_state_distrib = self.mdp.initial
         self._possible = storage.possible(self.mdp)
         self._row_starts = np.searchsorted(self._possible.pair, np.arange(self.mdp.allowed.size + 1))
-        self._ends = np.array(absorbing_states(self.mdp))
-        self._ends[self._possible.pair[self._possible.reward != 0] // mdp.n_actions] = False
+        # A state that absorbs but still pays is not the end: stopping there would lose its rewards.
+        self._is_terminal = np.array(absorbing_states(self.mdp))
+        self._is_terminal[self._possible.pair[self._possible.reward != 0] // mdp.n_actions] = False
         self._state, self._steps = 0, 0
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[int, dict[str, Any]]:
@@ -34,34 +44,43 @@ class ModelEnv(gymnasium.Env):
             raise ValueError(f"action must be an integer from 0 to {self.mdp.n_actions - 1}, not {action!r}")
         played = self._played(self._state, int(action))
         outcomes = self._outcomes(self._state, played)
-        _, self._state, reward, terminated = outcomes[self.np_random.choice(len(outcomes), p=[o[0] for o in outcomes])]
+        drawn = self.np_random.choice(len(outcomes), p=[outcome.probability for outcome in outcomes])
+        _, self._state, reward, terminated = outcomes[drawn]
         if self.mdp.reward_std is not None:
             reward = float(self.np_random.normal(reward, self.mdp.reward_std))
         self._steps += 1
-        return self._state, reward, terminated, self._steps == self.horizon, self._info() | {"action": played}
+        truncated = self._steps == self.horizon
+        return self._state, reward, terminated, truncated, self._info() | {"action": played}
 
     @functools.cached_property
     def P(self) -> dict[int, dict[int, list[tuple[float, int, float, bool]]]]:
         """Each pair's (probability, next state, reward, terminated). With Gaussian noise the reward is the mean."""
         states, actions = range(self.mdp.n_states), range(self.mdp.n_actions)
-        return {s: {a: self._outcomes(s, self._played(s, a)) for a in actions} for s in states}
+        return {
+            state: {action: list(self._outcomes(state, self._played(state, action))) for action in actions}
+            for state in states
+        }
 
     def _info(self) -> dict[str, Any]:
         return {"action_mask": self.mdp.allowed[self._state].astype(np.int8)}
 
     def _played(self, state: int, action: int) -> int:
+        """The action itself if it is allowed, and otherwise the first that is."""
         return action if self.mdp.allowed[state, action] else int(self.mdp.allowed[state].argmax())
 
-    def _outcomes(self, state: int, action: int) -> list[tuple[float, int, float, bool]]:
-        mdp, (low, high) = self.mdp, self.mdp.reward_range.tolist()
-        pair = state * mdp.n_actions + action
+    def _outcomes(self, state: int, action: int) -> list[_Outcome]:
+        """What can follow an allowed action. Bernoulli noise makes two outcomes of each of the model's."""
+        pair = state * self.mdp.n_actions + action
         row = slice(self._row_starts[pair], self._row_starts[pair + 1])
-        columns = self._possible.probability[row], self._possible.next_state[row], self._possible.reward[row]
+        _, next_states, probabilities, means = (column[row].tolist() for column in self._possible)
+        low, high = self.mdp.reward_range.tolist()
         outcomes = []
-        for chance, following, mean in zip(*(column.tolist() for column in columns), strict=True):
-            share = (mean - low) / (high - low)
-            payments = [(1 - share, low), (share, high)] if mdp.reward_noise == "bernoulli" else [(1, mean)]
-            outcomes += [
-                (chance * p, following, paid, bool(self._ends[following])) for p, paid in payments if chance * p > 0
-            ]
-        return outcomes
+        for next_state, probability, mean in zip(next_states, probabilities, means, strict=True):
+            terminated = bool(self._is_terminal[next_state])
+            if self.mdp.reward_noise == "bernoulli":
+                probability_of_high = (mean - low) / (high - low)
+                outcomes.append(_Outcome(probability * (1 - probability_of_high), next_state, low, terminated))
+                outcomes.append(_Outcome(probability * probability_of_high, next_state, high, terminated))
+            else:
+                outcomes.append(_Outcome(probability, next_state, mean, terminated))
+        return [outcome for outcome in outcomes if outcome.probability > 0]

@@ -1,7 +1,6 @@
 """The CSV format `idstatefrom,idaction,idstateto,probability,reward`, as people really save it."""
 
 import csv
-import itertools
 import re
 import unicodedata
 from pathlib import Path
@@ -10,14 +9,17 @@ from typing import Any, NamedTuple, TextIO
 import numpy as np
 
 from jaxrl_tab.formats import text
-from jaxrl_tab.mdp import MDP, building, cells, columns, labels, storage, tables, twins
+from jaxrl_tab.mdp import MDP, cells, columns, labels, reward_ranges, storage, tables, typos
 
 _SEPARATORS = ",;\t| "
+# The search for a header stops at these, so that a huge file without one is refused at once.
 _TITLE_LINES = 100
 _LONGEST_LINE = 100_000
 
 
 class _Header(NamedTuple):
+    """Where the header is, how many fields it has, and the position of each column that was recognised."""
+
     line: int
     separator: str
     width: int
@@ -45,13 +47,15 @@ def read(path: Path) -> cells.Table:
         raise ValueError("it is not UTF-8 text; in a spreadsheet, save it as 'CSV UTF-8'") from None
     except pd.errors.ParserError as error:
         cause = str(error).split("error: ")[-1].strip()
+        # pandas counts lines from below the header.
         cause = re.sub(r"(?<=line )\d+", lambda number: str(int(number[0]) + header.line), cause)
         raise ValueError(f"the rows do not fit the header: {cause}") from None
     lines = header.line + 1 + np.arange(len(rows))
-    spilled = rows[header.width].notna().to_numpy() | (not isinstance(rows.index, pd.RangeIndex))
-    if spilled.any():
+    # If the first row is longer still, pandas does not complain, but takes its first fields for an index.
+    is_too_long = rows[header.width].notna().to_numpy() | (not isinstance(rows.index, pd.RangeIndex))
+    if is_too_long.any():
         advice = "; decimal commas need quotes or another separator" if header.separator == "," else ""
-        raise ValueError(f"line {lines[spilled.argmax()]} has more fields than the header{advice}")
+        raise ValueError(f"line {lines[is_too_long.argmax()]} has more fields than the header{advice}")
     found = {column: rows[position].to_numpy() for column, position in header.positions.items()}
     return cells.Table(found, lines, row_word="line", spell=_name, point_may_group=header.separator == ";")
 
@@ -60,32 +64,40 @@ def write(mdp: MDP, path: Path) -> None:
     """One row for each outcome. What the five columns cannot say goes in extra ones, only where needed."""
     import pandas as pd
 
-    for name in (*mdp.states, *mdp.actions):
-        if name == tables.WILDCARD or _name(text.for_spreadsheet(name)) != name or "\0" in name:
-            raise ValueError(f"a table cannot keep the name {name!r}; save to .npz instead")
     model = mdp.on_host()
-    pairs, next_states, probabilities, rewards = storage.possible(model)
-    state, action = np.divmod(pairs, mdp.n_actions)
-    states, actions = (np.array(list(map(text.for_spreadsheet, names)), object) for names in (mdp.states, mdp.actions))
-    slip = twins.find(mdp.states, np.array(mdp.states, object)[np.unique(next_states)])
-    if slip is not None:
-        raise ValueError(f"a table cannot keep the name {slip.odd!r} beside {slip.other!r}; save to .npz instead")
-    values = (states[state], actions[action], states[next_states], probabilities, rewards)
+    pair, next_state, probability, reward = storage.possible(model)
+    _check_names(mdp, entered=np.unique(next_state))
+    state, action = np.divmod(pair, mdp.n_actions)
+    state_cells = np.array(list(map(text.for_spreadsheet, mdp.states)), object)
+    action_cells = np.array(list(map(text.for_spreadsheet, mdp.actions)), object)
+    values = state_cells[state], action_cells[action], state_cells[next_state], probability, reward
     table: dict[str, Any] = dict(zip(map(columns.usual_name, columns.REQUIRED), values, strict=True))
     if mdp.is_cost:
-        table["cost"] = 0 - table.pop("reward")
+        table["cost"] = 0 - table.pop("reward")  # Unlike negation, this leaves no -0.
 
-    first = int(np.argmin(list(map(int, mdp.states)))) if labels.all_integers(mdp.states) else 0
-    if model.initial[first] != 1:
+    # A reader starts in the first state, after putting names that are all integers in order.
+    default_start = int(np.argmin(list(map(int, mdp.states)))) if labels.all_integers(mdp.states) else 0
+    if model.initial[default_start] != 1:
         table["start_probability"] = model.initial[state]
     if mdp.reward_noise != "none":
         table["reward_noise"] = mdp.reward_noise
     if model.reward_std is not None:
         table["reward_std"] = float(model.reward_std)
-    if not np.array_equal(model.reward_range, building.default_range(rewards.min(), rewards.max())):
+    default_range = reward_ranges.default(reward_ranges.Extremes(reward.min(), reward.max()))
+    if not np.array_equal(model.reward_range, default_range):
         table["reward_range_low"], table["reward_range_high"] = model.reward_range
     separator = "\t" if path.suffix.lower() == ".tsv" else ","
     pd.DataFrame(table).to_csv(path, sep=separator, index=False, lineterminator="\r\n")
+
+
+def _check_names(mdp: MDP, entered: np.ndarray) -> None:
+    """Refuse names that reading the table would change or refuse."""
+    for name in (*mdp.states, *mdp.actions):
+        if name == tables.WILDCARD or _name(text.for_spreadsheet(name)) != name or "\0" in name:
+            raise ValueError(f"a table cannot keep the name {name!r}; save to .npz instead")
+    typo = typos.find(with_rows=mdp.states, entered=np.array(mdp.states, object)[entered])
+    if typo is not None:
+        raise ValueError(f"a table cannot keep the name {typo.written!r} beside {typo.meant!r}; save to .npz instead")
 
 
 def _name(cell: str) -> str | None:
@@ -95,8 +107,11 @@ def _name(cell: str) -> str | None:
 
 def _find_header(file: TextIO) -> _Header:
     """Read past the header, and any titles above it."""
-    nearest: dict[str, list[int]] = {}
-    for number, line in enumerate(itertools.islice(iter(lambda: file.readline(_LONGEST_LINE), ""), _TITLE_LINES), 1):
+    nearest: dict[str, list[int]] = {}  # The columns of the line that looked most like a header, for the error.
+    for number in range(1, _TITLE_LINES + 1):
+        line = file.readline(_LONGEST_LINE)
+        if not line:
+            break
         for separator in _SEPARATORS:
             fields = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
             found = columns.recognise(fields)

@@ -2,14 +2,20 @@
 
 import re
 
+# The apostrophe is among them so that a name which starts with one comes back whole.
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "'")
 _NUMBER = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?")
 _LATEX = str.maketrans(
     {character: "\\" + character for character in "&%$#_{}"}
+    # At the start of a table's row, these would be read as options of the line break before it.
     | {"[": "{[}", "]": "{]}", "*": "{*}"}
     | {
-        c: f"\\text{name}{{}}"
-        for c, name in zip("\\~^<>|", ["backslash", "asciitilde", "asciicircum", "less", "greater", "bar"], strict=True)
+        "\\": r"\textbackslash{}",
+        "~": r"\textasciitilde{}",
+        "^": r"\textasciicircum{}",
+        "<": r"\textless{}",
+        ">": r"\textgreater{}",
+        "|": r"\textbar{}",
     }
 )
 
@@ -30,4 +36,5 @@ def printable(text: str) -> str:
 
 
 def for_latex(text: str) -> str:
+    """Escape the characters that LaTeX would obey."""
     return printable(text).translate(_LATEX)

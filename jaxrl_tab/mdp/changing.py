@@ -5,15 +5,16 @@ import dataclasses
 import itertools
 import operator
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, ClassVar, Self, TypeVar, cast
+from typing import Any, ClassVar, Self, SupportsIndex, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
+from numpy.typing import ArrayLike
 
 from jaxrl_tab import checks
-from jaxrl_tab.mdp import matching, stacking
+from jaxrl_tab.mdp import matching, stacking, starts
 from jaxrl_tab.mdp.model import MDP, require_single, without_labels
 
 
@@ -76,9 +77,9 @@ class ChangingModel(abc.ABC):
         return self.models.reward_range[..., 0, :]
 
     def __len__(self) -> int:
-        return self.models.probabilities.shape[-4]
+        return self.models.probabilities.shape[-4]  # The axes are (family, ..., member, S, A, K).
 
-    def __getitem__(self, index: Any) -> MDP:
+    def __getitem__(self, index: SupportsIndex) -> MDP:
         _refuse_family(self)
         if checks.is_traced(index):
             return jax.tree.map(lambda leaf: jnp.asarray(leaf)[index], self.models)
@@ -105,18 +106,19 @@ class ChangingModel(abc.ABC):
         """
         checked = dataclasses.replace(self, models=self.models.validated())
         if not is_family(checked):
-            return checked._rebuilt()
+            return cast(Self, checked._rebuilt())
         xp = checks.namespace(checked)
-        return jax.tree.map(lambda *leaves: xp.stack(leaves), *(one._rebuilt() for one in stacking.members(checked)))
+        rebuilt = [member._rebuilt() for member in stacking.members(checked)]
+        return jax.tree.map(lambda *leaves: xp.stack(leaves), *rebuilt)
 
-    def starting_at(self, initial: Any) -> Self:
+    def starting_at(self, initial: starts.Start) -> Self:
         """A copy that starts at another state (a name or an index), or from another distribution."""
-        if np.ndim(initial) > 1:
-            raise ValueError(f"initial must be a state or one distribution, not of shape {np.shape(initial)}")
+        if len(shape := np.shape(cast(ArrayLike, initial))) > 1:
+            raise ValueError(f"initial must be a state or one distribution, not of shape {shape}")
         return dataclasses.replace(self, models=self.models.starting_at(initial))
 
     @abc.abstractmethod
-    def _rebuilt(self) -> Any:
+    def _rebuilt(self) -> "ChangingModel":
         """The result of passing the members through this kind's builder."""
 
     def _described(self, timing: str) -> str:
@@ -133,8 +135,11 @@ class ChangingModel(abc.ABC):
 class Staged(ChangingModel):
     """An episodic model in which `model[h]` holds at step h of every episode. Build it with `staged`.
 
-    Example:
-        >>> model = staged([MDP.from_arrays([[1]], [reward]) for reward in (0.2, 0.7)])
+    It is a pytree, and a sequence of `MDP`s. It has their `n_states`, `n_actions`, `states`, `actions`, `initial` and
+    `reward_range`, and the methods `starting_at`, `validated` and `on_host`.
+
+    Examples:
+        >>> model = jt.staged([jt.MDP.from_arrays([[1]], [reward]) for reward in (0.2, 0.7)])
         >>> model.horizon, model[1].mean_rewards.item()
         (2, 0.7)
     """
@@ -158,8 +163,11 @@ class Staged(ChangingModel):
 class Switching(ChangingModel):
     """A model in which `model[i + 1]` takes over once `at[i]` steps are played. Build it with `switching`.
 
-    Example:
-        >>> model = switching([MDP.from_arrays([[1]], [reward]) for reward in (0.2, 0.7)], at=100)
+    It is a pytree, and a sequence of `MDP`s with the same shared attributes as `Staged`. The time from one switch to
+    the next is called a stretch.
+
+    Examples:
+        >>> model = jt.switching([jt.MDP.from_arrays([[1]], [reward]) for reward in (0.2, 0.7)], at=100)
         >>> model.at, [stretch.mean_rewards.item() for stretch in model]
         ((100,), [0.2, 0.7])
     """
@@ -183,8 +191,12 @@ AnyModel = TypeVar("AnyModel", bound=Model)
 def staged(models: Sequence[MDP] | MDP) -> Staged:
     """Build an episodic model whose transitions and rewards depend on the step.
 
-    Episodes start as the first model does, and the reward range is the hull of all the ranges. States and actions
-    that have names are matched by name. The allowed actions may differ from step to step.
+    Episodes start as the first model does, and the reward range is the smallest that holds all the ranges. Bernoulli
+    noise pays the ends of the range, so with it the ranges must be equal. The allowed actions may differ from step
+    to step, for planners but not for agents.
+
+    States and actions are matched by name, and put in the order of the first model that has names. A model without
+    names, or whose names only count from 0, is matched by position.
 
     Args:
         models: One model for each step of an episode, as a list or a stack. They may be traced.
@@ -197,9 +209,9 @@ def staged(models: Sequence[MDP] | MDP) -> Staged:
         ValueError: If the models differ in their states, their actions or their reward noise, or if only some
             are stated in costs.
 
-    Example:
-        >>> wait = MDP.from_arrays([[0.5, 0.5], [0, 1]], [0, 0])
-        >>> model = staged([wait, wait, wait.replace(rewards=[[0], [5]])])
+    Examples:
+        >>> wait = jt.MDP.from_arrays([[0.5, 0.5], [0, 1]], [0, 0])
+        >>> model = jt.staged([wait, wait, wait.replace(rewards=[[0], [5]])])
         >>> model
         Staged(n_states=2, n_actions=1, horizon=3)
         >>> model.reward_range.tolist()
@@ -213,8 +225,7 @@ def staged(models: Sequence[MDP] | MDP) -> Staged:
 def switching(models: Sequence[MDP] | MDP, at: Sequence[float] | float) -> Switching:
     """Build a model that changes abruptly at set times. The state carries over, and agents are not told.
 
-    A run starts as the first model does, and the reward range is the hull of all the ranges. States and actions
-    that have names are matched by name.
+    A run starts as the first model does. Names and reward ranges are combined as in `staged`.
 
     Args:
         models: The models in the order in which they hold, as a list or a stack. They may be traced.
@@ -228,9 +239,9 @@ def switching(models: Sequence[MDP] | MDP, at: Sequence[float] | float) -> Switc
         ValueError: If `at` is invalid, or the models differ in their states, their actions, the actions that they
             allow or their reward noise, or if only some are stated in costs.
 
-    Example:
-        >>> before = MDP.from_arrays([[[1], [1]]], [[0.9, 0.1]])
-        >>> switching([before, before.replace(rewards=[[0.1, 0.9]])], at=[1e6])
+    Examples:
+        >>> before = jt.MDP.from_arrays([[[1], [1]]], [[0.9, 0.1]])
+        >>> jt.switching([before, before.replace(rewards=[[0.1, 0.9]])], at=[1e6])
         Switching(n_states=1, n_actions=2, at=(1000000,))
     """
     stack = matching.matched("switching", models)
@@ -246,39 +257,12 @@ def switching(models: Sequence[MDP] | MDP, at: Sequence[float] | float) -> Switc
 
 
 def is_family(model: MDP | ChangingModel) -> bool:
-    """Whether `model` is a stack of models, of any of the three kinds.
-
-    Args:
-        model: An `MDP`, a `Staged` or a `Switching`.
-
-    Returns:
-        True if its arrays have a leading axis of members.
-
-    Example:
-        >>> is_family(staged([MDP.from_arrays([[1]], [0])] * 3))
-        False
-    """
+    """Whether `model` is a stack of models, of any of the three kinds."""
     return model.models.probabilities.ndim > 4 if isinstance(model, ChangingModel) else model.probabilities.ndim > 3
 
 
 def require_one(model: AnyModel) -> AnyModel:
-    """As `require_single`, for a function that also takes models that change.
-
-    Args:
-        model: An `MDP`, a `Staged` or a `Switching`.
-
-    Returns:
-        The model without names or `is_cost`, so that these never cause a compilation.
-
-    Raises:
-        TypeError: If it is not a model.
-        ValueError: If it is a family.
-
-    Example:
-        >>> named = MDP.from_arrays([[1]], [0], state_names=["home"])
-        >>> require_one(staged([named, named])).states
-        ('0',)
-    """
+    """As `require_single`, for a function that also takes models that change."""
     if not isinstance(model, ChangingModel):
         return cast(AnyModel, require_single(model))
     _refuse_family(model)
@@ -286,28 +270,13 @@ def require_one(model: AnyModel) -> AnyModel:
 
 
 def horizon_of(models: Iterable[Model], horizon: int | None) -> int | None:
-    """The horizon for a run of some models: the given one, or else that of the staged ones.
-
-    Args:
-        models: Models or families of any kind.
-        horizon: The horizon that the user gave, if any.
-
-    Returns:
-        The horizon, or `None` if none is given and no model is staged.
-
-    Raises:
-        ValueError: If the staged models differ in horizon from each other, or from the given one.
-
-    Example:
-        >>> horizon_of([staged([MDP.from_arrays([[1]], [0])] * 3)], None)
-        3
-    """
-    own = sorted({model.horizon for model in models if isinstance(model, Staged)})
-    if len(own) > 1:
-        raise ValueError(f"the staged models have different horizons, {own}; run each horizon by itself")
-    if own and horizon is not None and horizon != own[0]:
-        raise ValueError(f"horizon is {horizon!r}, but the staged model has {own[0]} steps; leave horizon out")
-    return own[0] if own else horizon
+    """The horizon for a run of some models: the given one, or else that of the staged ones, if any are."""
+    horizons = sorted({model.horizon for model in models if isinstance(model, Staged)})
+    if len(horizons) > 1:
+        raise ValueError(f"the staged models have different horizons, {horizons}; run each horizon by itself")
+    if horizons and horizon is not None and horizon != horizons[0]:
+        raise ValueError(f"horizon is {horizon!r}, but the staged model has {horizons[0]} steps; leave horizon out")
+    return horizons[0] if horizons else horizon
 
 
 def _refuse_family(model: ChangingModel) -> None:

@@ -2,10 +2,9 @@
 
 import re
 from collections.abc import Collection, Sequence
-from typing import Any
 
-# Each column's names, best first, without case, spaces or punctuation.
-_NAMES = {
+# The headings that each column may have, without case, spaces or punctuation. If a table has several, the first counts.
+_HEADINGS = {
     "state": "idstatefrom statefrom fromstate state currentstate from source s states sourcestate",
     "action": "idaction action a actions act",
     "next_state": (
@@ -29,24 +28,30 @@ NUMERIC = ("probability", "reward", "cost", "start_probability", "reward_std", "
 
 def usual_name(column: str) -> str:
     """The name under which one of the required columns is saved."""
-    return _NAMES[column].split()[0]
+    return _HEADINGS[column].split()[0]
 
 
-def recognise(header: Sequence[Any]) -> dict[str, list[int]]:
+def recognise(header: Sequence[object]) -> dict[str, list[int]]:
     """The positions in a header of each column that it names."""
-    without_units = (re.sub(r"\(.*\)|\[.*\]", "", str(field)[:_LONGEST_HEADING].lower()) for field in header)
-    keys = [re.sub(r"[^a-z0-9]", "", re.sub("s['\u2019\u2032]", "snext", field)) for field in without_units]
+    given = list(map(_plain, header))
     found = {}
-    for column, names in _NAMES.items():
-        best = next((name for name in names.split() if name in keys), None)
+    for column, headings in _HEADINGS.items():
+        best = next((heading for heading in headings.split() if heading in given), None)
         if best is not None:
-            found[column] = [position for position, key in enumerate(keys) if key == best]
+            found[column] = [position for position, heading in enumerate(given) if heading == best]
     return found
+
+
+def _plain(heading: object) -> str:
+    """A heading as `_HEADINGS` spells it: "Reward (EUR)" becomes "reward", and "s'" becomes "snext"."""
+    without_units = re.sub(r"\(.*\)|\[.*\]", "", str(heading)[:_LONGEST_HEADING].lower())
+    without_primes = re.sub("s['\u2019\u2032]", "snext", without_units)
+    return re.sub(r"[^a-z0-9]", "", without_primes)
 
 
 def missing(found: Collection[str]) -> list[str]:
     """The required columns that were not found, in words for an error."""
-    other_name = {column: usual_name(column) for column in REQUIRED[:3]} | {"reward": "cost"}
+    other_name = {column: usual_name(column) for column in ("state", "action", "next_state")} | {"reward": "cost"}
     absent = [column for column in REQUIRED if column not in found and not (column == "reward" and "cost" in found)]
     return [f"{column} (or {other_name[column]})" if column in other_name else column for column in absent]
 

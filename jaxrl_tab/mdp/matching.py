@@ -1,32 +1,32 @@
 """Making several models fit together as the parts of one model that changes."""
 
-from collections.abc import Iterator, Sequence, ValuesView
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence, ValuesView
 
 import numpy as np
+from jaxtyping import Array
 
 from jaxrl_tab import checks
-from jaxrl_tab.mdp import building, long_rows, stacking
+from jaxrl_tab.mdp import labels, long_rows, reward_ranges, stacking
 from jaxrl_tab.mdp.model import MDP
 
 
-def matched(kind: str, models: Any) -> MDP:
-    """A stack whose members share names, start, reward range and noise. `kind` names the caller in errors."""
+def matched(builder: str, models: Sequence[MDP] | MDP) -> MDP:
+    """A stack whose members share names, start, reward range and noise. Errors name the `builder`."""
     if isinstance(models, MDP) and models.probabilities.ndim == 4 and models.long_rows is None:
-        _require_same_noise(kind, models.reward_noise, models.reward_std, models.reward_range)
+        _require_same_noise(builder, models.reward_noise, models.reward_std, models.reward_range)
         stack = models
     else:
-        members = _single_models(kind, models)
-        stacking.require_alike(members, (*stacking.SHARED_FIELDS, "is_cost"), f"the models of {kind} must be alike")
-        deviations, ranges = [member.reward_std for member in members], [member.reward_range for member in members]
-        _require_same_noise(kind, members[0].reward_noise, deviations, ranges)
-        states = _common_names(kind, "state", [member.states for member in members])
-        actions = _common_names(kind, "action", [member.actions for member in members])
+        members = _single_models(builder, models)
+        stacking.require_alike(members, (*stacking.SHARED_FIELDS, "is_cost"), f"the models of {builder} must be alike")
+        stds, ranges = [member.reward_std for member in members], [member.reward_range for member in members]
+        _require_same_noise(builder, members[0].reward_noise, stds, ranges)
+        states = _common_names(builder, "state", [member.states for member in members])
+        actions = _common_names(builder, "action", [member.actions for member in members])
         stack = stacking.stacked([_in_order(member, states, actions) for member in members])
 
     xp = checks.namespace(stack)
-    hull = xp.stack([stack.reward_range[:, 0].min(), stack.reward_range[:, 1].max()])
-    shared = {"initial": stack.initial[0], "reward_range": hull}
+    widest_range = xp.stack([stack.reward_range[:, 0].min(), stack.reward_range[:, 1].max()])
+    shared = {"initial": stack.initial[0], "reward_range": widest_range}
     if stack.reward_std is not None:
         shared["reward_std"] = stack.reward_std[0]
     size = len(stack.probabilities)
@@ -48,58 +48,57 @@ def require_same_actions(models: MDP) -> None:
         )
 
 
-def _single_models(kind: str, models: Any) -> list[MDP]:
+def _single_models(builder: str, models: object) -> list[MDP]:
     if isinstance(models, MDP):
         if models.probabilities.ndim != 4:
-            raise ValueError(f"{kind} takes a list of models, or a stack with one leading axis, not {models!r}")
+            raise ValueError(f"{builder} takes a list of models, or a stack with one leading axis, not {models!r}")
         return stacking.members(models)
     if not isinstance(models, Sequence | Iterator | ValuesView | np.ndarray) or isinstance(models, str):
-        raise TypeError(f"{kind} takes a list of models or a stack, not a {type(models).__name__}")
+        raise TypeError(f"{builder} takes a list of models or a stack, not a {type(models).__name__}")
     members = list(models)
     if not members:
-        raise ValueError(f"{kind} needs at least one model")
+        raise ValueError(f"{builder} needs at least one model")
     for i, member in enumerate(members):
         if not isinstance(member, MDP):
-            raise TypeError(f"model {i} of {kind} must be an MDP that never changes, not {type(member).__name__}")
+            raise TypeError(f"model {i} of {builder} must be an MDP that never changes, not {type(member).__name__}")
         if member.probabilities.ndim != 3:
-            raise ValueError(f"model {i} of {kind} is a stack; pass the stack itself, or list its members")
+            raise ValueError(f"model {i} of {builder} is a stack; pass the stack itself, or list its members")
     return members
 
 
-def _require_same_noise(kind: str, reward_noise: str, deviations: Any, ranges: Any) -> None:
-    if reward_noise == "gaussian":
-        _require_close(kind, "reward_std", deviations, "give them the same one")
+def _require_same_noise(
+    builder: str, reward_noise: str, stds: Iterable[Array | None] | None, ranges: Iterable[Array]
+) -> None:
+    if reward_noise == "gaussian" and stds is not None:
+        _require_close(builder, "reward_std", stds, "give them the same one")
     if reward_noise == "bernoulli":
         advice = "Bernoulli noise pays the ends of the range, so give them the same one"
-        _require_close(kind, "reward_range", ranges, advice)
+        _require_close(builder, "reward_range", ranges, advice)
 
 
-def _require_close(kind: str, field: str, values: Any, advice: str) -> None:
+def _require_close(builder: str, field: str, values: Iterable[Array | None], advice: str) -> None:
     """Check that each model's value, unless it is traced, is the same to rounding."""
     known = [(i, np.asarray(value)) for i, value in enumerate(values) if not checks.is_traced(value)]
     for i, value in known[1:]:
         first, expected = known[0]
-        if not np.allclose(value, expected, building.ROUNDING, 0):
-            found = f"model {i} of {kind} has {field} {value.tolist()}, but model {first} has {expected.tolist()}"
+        if not np.allclose(value, expected, rtol=reward_ranges.ROUNDING, atol=0):
+            found = f"model {i} of {builder} has {field} {value.tolist()}, but model {first} has {expected.tolist()}"
             raise ValueError(f"{found}; {advice}")
 
 
-def _are_indices(names: tuple[str, ...]) -> bool:
-    return all(name == str(i) for i, name in enumerate(names))
-
-
-def _common_names(kind: str, axis: str, all_names: Sequence[tuple[str, ...]]) -> tuple[str, ...] | None:
-    """The names of the first model that has any. Names that only count from 0 are none."""
-    named = [(i, names) for i, names in enumerate(all_names) if not _are_indices(names)]
+def _common_names(builder: str, axis: str, all_names: Sequence[tuple[str, ...]]) -> tuple[str, ...] | None:
+    """The names of the first model that has any. Names that only count from "0" are no names."""
+    named = [(i, names) for i, names in enumerate(all_names) if list(names) != labels.indices_as_text(len(names))]
     if not named:
         return None
     first, expected = named[0]
     for i, names in named:
         if set(names) != set(expected):
             raise ValueError(
-                f"model {i} of {kind} has the {axis} {min(set(names) - set(expected))!r}, but model {first} does not; "
-                f"{axis}s are matched by name, so name them alike, as with replace({axis}_names=...)"
+                f"model {i} of {builder} has the {axis} {min(set(names) - set(expected))!r}, but model {first} "
+                f"does not; {axis}s are matched by name, so name them alike, as with replace({axis}_names=...)"
             )
+    # If the first model's indices are the others' names in another order, its order is the one to keep.
     return all_names[0] if set(all_names[0]) == set(expected) else expected
 
 
@@ -114,7 +113,8 @@ def _in_order(model: MDP, states: tuple[str, ...] | None, actions: tuple[str, ..
 
     state_order, action_order = positions(model.states, states), positions(model.actions, actions)
     model = model.replace_unchecked(state_names=states, action_names=actions)
-    if (np.diff(state_order) > 0).all() and (np.diff(action_order) > 0).all():
+    is_in_order = (np.diff(state_order) > 0).all() and (np.diff(action_order) > 0).all()
+    if is_in_order:
         return model
     model = long_rows.padded(model)
     pairs = np.ix_(state_order, action_order)
@@ -124,7 +124,8 @@ def _in_order(model: MDP, states: tuple[str, ...] | None, actions: tuple[str, ..
         rewards = rewards if rewards.shape[-1] == 1 else rewards[..., state_order]
     else:
         xp = checks.namespace(model.next_states)
-        next_states = xp.asarray(np.argsort(state_order), xp.int32)[model.next_states[pairs]]
+        new_index = xp.asarray(np.argsort(state_order), xp.int32)
+        next_states = new_index[model.next_states[pairs]]
     return model.replace_unchecked(
         next_states=next_states,
         probabilities=probabilities,

@@ -1,18 +1,20 @@
 """Several `MDP`s as one, with a leading axis on every array."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import TypeVar
 
 import jax
+from jaxtyping import Array
 
 from jaxrl_tab import checks
 from jaxrl_tab.mdp import long_rows
 from jaxrl_tab.mdp.model import MDP, require_single
 
+Stack = TypeVar("Stack")
 SHARED_FIELDS = ("n_states", "n_actions", "reward_noise")
 
 
-def require_alike(models: Sequence[Any], fields: Iterable[str], context: str) -> None:
+def require_alike(models: Sequence[object], fields: Iterable[str], context: str) -> None:
     """Check that every model has the first one's value of each field. `context` starts the error."""
     for field in fields:
         for i, model in enumerate(models):
@@ -32,29 +34,28 @@ def stacked(models: Sequence[MDP]) -> MDP:
     width = max([model.n_outcomes for model in models] + long_widths)
     checks.table("the stack (models x states x actions x outcomes)", len(models), *first.allowed.shape, width)
     is_cost = all(model.is_cost for model in models)
-    dense = all(model.next_states is None for model in models)
-    per_pair = all(model.rewards.shape[-1] == 1 for model in models)
-    shared_names: dict[str, Any] = {
-        field: getattr(first, field) if len({getattr(model, field) for model in models}) == 1 else None
-        for field in ("state_names", "action_names")
-    }
+    all_dense = all(model.next_states is None for model in models)
+    all_pay_per_pair = all(model.rewards.shape[-1] == 1 for model in models)
+    share_state_names = all(model.state_names == first.state_names for model in models)
+    share_action_names = all(model.action_names == first.action_names for model in models)
 
     def widen(model: MDP) -> MDP:
-        def pad(table: Any, mode: str) -> Any:
+        def pad(table: Array, mode: str) -> Array:
             return long_rows.widened(xp.broadcast_to(table, model.probabilities.shape), width, mode, xp)
 
         return model.replace_unchecked(
             is_cost=is_cost,
-            next_states=None if dense else pad(model.successors, "edge"),
+            next_states=None if all_dense else pad(model.successors, "edge"),
             probabilities=pad(model.probabilities, "constant"),
-            rewards=model.rewards if per_pair else pad(model.rewards, "edge"),
-            **shared_names,
+            rewards=model.rewards if all_pay_per_pair else pad(model.rewards, "edge"),
+            state_names=first.state_names if share_state_names else None,
+            action_names=first.action_names if share_action_names else None,
         )
 
     return jax.tree.map(lambda *leaves: xp.stack(leaves), *(widen(long_rows.padded(model)) for model in models))
 
 
-def members(models: Any) -> list[Any]:
+def members(models: Stack) -> list[Stack]:
     """The entries along the first axis of a stack of any kind of model, which may be traced."""
     leaves, structure = jax.tree.flatten(models)
     return [jax.tree.unflatten(structure, [leaf[i, ...] for leaf in leaves]) for i in range(len(leaves[0]))]
