@@ -23,7 +23,7 @@ MISTAKES = {
     "rewards must have shape": lambda: MDP.from_arrays(P, np.zeros(3)),
     "rectangular": lambda: MDP.from_arrays([[1], [0.5, 0.5]], [0, 0]),
     "unknown layout": lambda: MDP.from_arrays(P, R, layout="sa"),
-    "unknown keyword 'intial'": lambda: MDP.from_arrays(P, R, intial=0),
+    "unexpected keyword argument 'intial'": lambda: MDP.from_arrays(P, R, intial=0),
     "state 1 has no allowed action": lambda: MDP.from_arrays(P, R, allowed=[[1], [0]]),
     "initial must be a whole number": lambda: MDP.from_arrays(P, R, initial=2),
     "initial sums to 0.5": lambda: MDP.from_arrays(P, R, initial=[0.2, 0.3]),

@@ -14,6 +14,8 @@ from jaxrl_tab import MDP
 from jaxrl_tab.experiments import entries, specs, study
 from jaxrl_tab.mdp import changing, is_family, long_rows, require_one, unstack
 
+pytestmark = pytest.mark.usefixtures("quick_compilation")
+
 RIVER = jt.envs.riverswim()
 GAUSSIAN = RIVER.replace(reward_noise="gaussian", reward_std=0.5)
 BUILDERS = {"staged": jt.staged, "switching": lambda models: jt.switching(models, at=[10, 10**15])}

@@ -8,7 +8,7 @@ import jaxrl_tab as jt
 from jaxrl_tab import envs
 from tests.helpers import keys
 
-pytestmark = pytest.mark.usefixtures("float64")
+pytestmark = pytest.mark.usefixtures("float64", "quick_compilation")
 
 
 @pytest.mark.parametrize(
@@ -72,6 +72,11 @@ def test_published_discounted_values():
 def test_walking_to_the_shaped_goal_and_stopping_earns_four():
     policy = np.array([3, 3, 1, 3, 3, 1, 3, 3, 4, 4])
     assert_allclose(jt.evaluate_finite_horizon(envs.navigation("shaped"), policy, 10).values[0, 0], 4)
+
+
+def test_the_catalogue_holds_every_builder_under_its_own_name():
+    builders = {name.replace("_", "-"): getattr(envs, name) for name in envs.__all__ if name != "CATALOGUE"}
+    assert builders == envs.CATALOGUE
 
 
 def test_the_sizes_of_the_rooms():

@@ -10,6 +10,7 @@ import jaxrl_tab as jt
 from jaxrl_tab.experiments import specs
 from jaxrl_tab.mdp import long_rows
 
+pytestmark = pytest.mark.usefixtures("quick_compilation")
 gymnasium = pytest.importorskip("gymnasium")
 
 

@@ -15,6 +15,8 @@ from jaxrl_tab.mdp import long_rows, unstack
 from jaxrl_tab.mdp.transforms import make_absorbing
 from tests.helpers import random_arrays
 
+pytestmark = pytest.mark.usefixtures("quick_compilation")
+
 X = [[[0.9, 0.1], [0.2, 0.8]], [[0.5, 0.5], [0.7, 0.3]]]
 
 

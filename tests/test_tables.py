@@ -1,6 +1,7 @@
 import csv
 import itertools
 import json
+import sys
 from pathlib import Path
 
 import jax
@@ -11,8 +12,11 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import jaxrl_tab as jt
-from jaxrl_tab import MDP
+from jaxrl_tab import MDP, cli
+from jaxrl_tab.cli import caching
 from jaxrl_tab.experiments import specs
+
+pytestmark = pytest.mark.usefixtures("quick_compilation")
 
 HEADER = "idstatefrom,idaction,idstateto,probability,reward\n"
 ROWS = "0,0,0,0.5,0\n0,0,1,0.125,8\n0,0,1,0.375,0\n1,0,0,1,0\n"
@@ -126,14 +130,36 @@ def test_a_malformed_file_gets_one_message_with_its_place(read, text, message):
 SHOP = HEADER + "empty,order,stocked,1,-2\nstocked,sell,empty,0.6,5\nstocked,sell,stocked,0.4,0\n"
 
 
-@pytest.mark.parametrize("slip", ["emtpy", "mepty", "emty", "emptty", "enpty", "EMTPY", "emptyy", "empty."])
-def test_a_slip_in_a_name_is_refused(read, slip):
-    with pytest.raises(ValueError, match=f"(?s)(?=.*'{slip}').*'empty'"):
-        read(SHOP.replace("sell,empty", f"sell,{slip}"))
-    with pytest.raises(ValueError, match=f"line 5: state '{slip}' has no rows, but 'empty'"):
-        read(SHOP + f"empty,wait,{slip},1,0\n")
-    with pytest.raises(ValueError, match=f"line 5: state '{slip}' is never entered, but 'empty'"):
-        read(SHOP + f"{slip},wait,empty,1,0\n")
+@pytest.mark.parametrize("typo", ["emtpy", "mepty", "emty", "emptty", "enpty", "EMTPY", "emptyy", "empty."])
+def test_a_typo_in_a_name_is_refused(read, typo):
+    with pytest.raises(ValueError, match=f"(?s)(?=.*'{typo}').*'empty'"):
+        read(SHOP.replace("sell,empty", f"sell,{typo}"))
+    with pytest.raises(ValueError, match=f"line 5: state '{typo}' has no rows, but 'empty'"):
+        read(SHOP + f"empty,wait,{typo},1,0\n")
+    with pytest.raises(ValueError, match=f"line 5: state '{typo}' is never entered, but 'empty'"):
+        read(SHOP + f"{typo},wait,empty,1,0\n")
+
+
+@pytest.mark.parametrize(
+    "command", ["solve shop.csv --discount 0.9", "run --env shop.csv --agent random --seeds 1 --steps 10"]
+)
+def test_commands_name_the_states_without_rows(command, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(caching, "keep_compilations", lambda: None)
+    monkeypatch.setattr(sys, "argv", ["jaxrl-tab", *command.split()])
+    Path("shop.csv").write_text(SHOP + "empty,quit,closed,1,0\n")
+    with pytest.raises(SystemExit) as stop:
+        cli.main()
+    assert not stop.value.code and "states that have no rows absorb and pay 0: 'closed'" in capsys.readouterr().err
+
+
+def test_a_keyword_that_a_file_cannot_take_is_named(tmp_path):
+    for name in "m.csv", "m.npz":
+        jt.save(jt.envs.riverswim(), tmp_path / name)
+        with pytest.raises(ValueError, match=r"'intial' \(did you mean 'initial'"):
+            specs.build_environment(f"{name}:intial=1", tmp_path)
+    with pytest.raises(ValueError, match="keyword for an archive 'normalize'"):
+        jt.load(tmp_path / "m.npz", normalize=True)
 
 
 @pytest.mark.parametrize(
@@ -151,7 +177,7 @@ def test_accents_and_thousands_as_other_systems_store_them(read):
     assert mdp.states == ("caf\u00e9",) and mdp.rewards.item() == 1250.5
 
 
-def test_the_advice_for_true_twins_works(read):
+def test_the_advice_for_two_states_with_similar_names_works(read):
     assert read(HEADER + "lose,go,loss,1,0\nloss,go,loss,1,0\nlose,go,lose,0,0\n").states == ("lose", "loss")
 
 
