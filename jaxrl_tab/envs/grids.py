@@ -103,8 +103,8 @@ def deepsea(size: int = 10, seed: int = 0) -> MDP:
 
     Examples:
         >>> sea = jt.envs.deepsea(4)
-        >>> print(sea.n_states, np.unique(sea.mean_rewards))
-        16 [-0.0025  0.      0.9975]
+        >>> print(sea.n_states, sea.mean_rewards.min(), sea.mean_rewards.max())
+        16 -0.0025 0.9975
     """
     size = checks.count("size", size, 1, MAX_SIDE)
     coins = np.random.default_rng(checks.count("seed", seed, 0, checks.MAX_SEED)).integers(2, size=size * size)
