@@ -186,8 +186,8 @@ def test_episodes_match_a_plain_loop(agent, plan):
 
 
 class WatchedUCBVI(agents.UCBVI):
-    def report(self, state, statistics):
-        return {"q_values": state}
+    def report(self, last_q_values, statistics):
+        return {"q_values": last_q_values}
 
 
 def test_ucbvi_never_raises_a_value_under_the_papers_bonus():
@@ -211,9 +211,9 @@ class Mixer(agents.PhasedAgent):
     settings = ("average", "episodic")
     stop_when_spent: bool = False
 
-    def plan(self, state, statistics, key):
+    def plan(self, agent_state, statistics, key):
         visits = statistics.visits
-        return state, agents.Plan(leaning(visits), growing_budget(visits), stop_when_spent=self.stop_when_spent)
+        return agent_state, agents.Plan(leaning(visits), growing_budget(visits), stop_when_spent=self.stop_when_spent)
 
 
 def leaning(visits):

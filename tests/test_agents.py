@@ -14,6 +14,7 @@ from scipy import stats
 import jaxrl_tab as jt
 from jaxrl_tab import agents
 from jaxrl_tab.agents import Observation, Plan, Statistics, Task, Transition, posterior
+from jaxrl_tab.agents.imed_experience import RewardSummary
 from jaxrl_tab.agents.observations import Observations, Outcomes
 from jaxrl_tab.confidence import radii
 from jaxrl_tab.planning import backups, extended
@@ -33,18 +34,18 @@ def test_the_contract(name):
 
 
 class IgnoresAllowed(agents.PhasedAgent):
-    def plan(self, state, statistics, key):
-        return state, Plan(jnp.zeros(statistics.task.n_states, int))
+    def plan(self, agent_state, statistics, key):
+        return agent_state, Plan(jnp.zeros(statistics.task.n_states, int))
 
 
 class Branches(agents.PhasedAgent):
-    def plan(self, state, statistics, key):
-        return state, Plan(statistics.visits.argmin(1) if statistics.time > 3 else statistics.visits.argmax(1))
+    def plan(self, agent_state, statistics, key):
+        return agent_state, Plan(statistics.visits.argmin(1) if statistics.time > 3 else statistics.visits.argmax(1))
 
 
 class GrowsItsState(IgnoresAllowed):
-    def plan(self, state, statistics, key):
-        return statistics.visits, super().plan(state, statistics, key)[1]
+    def plan(self, agent_state, statistics, key):
+        return statistics.visits, super().plan(agent_state, statistics, key)[1]
 
 
 @pytest.mark.parametrize(
@@ -78,26 +79,26 @@ def history(length, horizon=None):
     for t in range(length):
         step, action = t % (horizon or 1), int(rng.random() < 0.7)
         state = 0 if horizon and step == 0 else state
-        reward, following = plain.step(rng, P, R, state, action)
-        yield step, state, action, reward, following
-        state = following
+        reward, next_state = plain.step(rng, P, R, state, action)
+        yield step, state, action, reward, next_state
+        state = next_state
 
 
 def observations(length, horizon=None):
     """The same random observations as plain counts and as statistics."""
     outcomes = np.zeros((horizon or 1, 3, 2, 2, 3), int)
-    for h, s, a, reward, following in history(length, horizon):
-        outcomes[h, s, a, int(reward), following] += 1
+    for h, s, a, reward, next_state in history(length, horizon):
+        outcomes[h, s, a, int(reward), next_state] += 1
     return from_outcomes(outcomes, horizon, STEPS)
 
 
 def long_observations(horizon=None):
     """Those of about the longest run that the active precision is used for."""
     length, rng = 10**13 if jax.config.jax_enable_x64 else 16 * 10**6, np.random.default_rng(0)
-    chances = np.array([0.3, 0.7])[:, None, None] * np.stack([1 - R, R], -1)[..., None] * P[:, :, None]
+    probabilities = np.array([0.3, 0.7])[:, None, None] * np.stack([1 - R, R], -1)[..., None] * P[:, :, None]
     arrivals, outcomes = rng.multinomial(length // (horizon or 1), [0.2, 0.3, 0.5]), []
     for _ in range(horizon or 1):
-        outcomes.append(rng.multinomial(arrivals, chances.reshape(3, -1)).reshape(chances.shape))
+        outcomes.append(rng.multinomial(arrivals, probabilities.reshape(3, -1)).reshape(probabilities.shape))
         arrivals = outcomes[-1].sum((0, 1, 2))
     return from_outcomes(np.array(outcomes), horizon, length)
 
@@ -220,7 +221,7 @@ def test_radii_of_the_largest_tables_do_not_overflow():
 
 
 def test_planning_tells_rooms_of_almost_the_same_gain_apart(float64):
-    # Staying in room 1 pays 1e-9 more than in room 0, and moving pays nothing: a billion plain sweeps.
+    # Staying in room 1 pays 1e-9 more than in room 0, and moving pays nothing: a billion plain iterations.
     p, r = np.eye(2)[[[0, 1], [1, 0]]], np.array([[0.5, 0], [0.5 + 1e-9, 0]])
     solution = jt.extended_value_iteration(p, r, 0, 0, 1e-12, max_iterations=5000)
     assert solution.converged and solution.policy.tolist() == [1, 0]
@@ -315,24 +316,24 @@ def test_sampled_policies_on_given_observations(agent, sample):
 def replay(agent, steps, horizon=None):
     """A step agent's state before each transition, and the action that it would choose there."""
     setting = task(horizon)
-    act, update, state = jax.jit(agent.act), jax.jit(agent.update), agent.init(setting)
-    for t, (h, s, a, reward, following) in enumerate(steps):
-        yield state, int(act(state, Observation(setting, s, h, t + 1), jax.random.key(0)))
-        state = update(state, Transition(setting, s, h, a, reward, following))
+    act, update, agent_state = jax.jit(agent.act), jax.jit(agent.update), agent.init(setting)
+    for t, (h, s, a, reward, next_state) in enumerate(steps):
+        yield agent_state, int(act(agent_state, Observation(setting, s, h, t + 1), jax.random.key(0)))
+        agent_state = update(agent_state, Transition(setting, s, h, a, reward, next_state))
 
 
 def test_optimistic_q_learning_step_for_step(float64):
     steps, horizon = list(history(600)), 0.8 / 0.2
     q, lowest, visits = np.full((3, 2), horizon), np.full((3, 2), horizon), np.zeros((3, 2))
-    for (_, s, a, reward, following), (state, action) in zip(
+    for (_, s, a, reward, next_state), (tables, action) in zip(
         steps, replay(agents.OptimisticQLearning(discount=0.8), steps), strict=True
     ):
-        assert_allclose(state[0].values[0], lowest)
+        assert_allclose(tables.minima[0], lowest)
         assert action == plain.greedy(lowest[s], visits[s])
         visits[s, a] += 1
         rate = (horizon + 1) / (horizon + visits[s, a])
         q[s, a] = (1 - rate) * q[s, a] + rate * (
-            reward + 0.8 * lowest[following].max() + np.sqrt(horizon / visits[s, a])
+            reward + 0.8 * lowest[next_state].max() + np.sqrt(horizon / visits[s, a])
         )
         lowest = np.minimum(lowest, q)
     assert lowest.max() < horizon
@@ -343,28 +344,28 @@ def test_ucb_q_learning_step_for_step(bonus, float64):
     steps = list(history(600, HORIZON))
     q, visits = np.full((HORIZON + 1, 3, 2), float(HORIZON)), np.zeros((HORIZON, 3, 2))
     q[-1] = 0
-    for (h, s, a, reward, following), (state, action) in zip(
+    for (h, s, a, reward, next_state), (table, action) in zip(
         steps, replay(agents.UCBQLearning(bonus=bonus), steps, HORIZON), strict=True
     ):
-        assert_allclose(state.values, q[:-1])
+        assert_allclose(table.values, q[:-1])
         assert action == plain.greedy(q[h, s], visits[h, s])
         n = visits[h, s, a] = visits[h, s, a] + 1
         extra = np.sqrt(HORIZON**3 * np.log(6 * STEPS / 0.05) / n)
         extra = min(n**-0.5 + (HORIZON - h) / n, HORIZON - h) if bonus == "practical" else extra
         q[h, s, a] += (
-            (HORIZON + 1) / (HORIZON + n) * (reward + min(HORIZON, q[h + 1, following].max()) + extra - q[h, s, a])
+            (HORIZON + 1) / (HORIZON + n) * (reward + min(HORIZON, q[h + 1, next_state].max()) + extra - q[h, s, a])
         )
 
 
 def test_imed_step_for_step(float64):
-    steps = [(h, s, a, 0.1 + 0.7 * reward, following) for h, s, a, reward, following in history(300)]
+    steps = [(h, s, a, 0.1 + 0.7 * reward, next_state) for h, s, a, reward, next_state in history(300)]
     counts, chosen = plain.Counts(3, 2), []
-    for t, (state, action) in enumerate(replay(agents.IMEDRL(tolerance=1e-10), steps)):
+    for t, (agent_state, action) in enumerate(replay(agents.IMEDRL(tolerance=1e-10), steps)):
         visits = counts.visits
         p, r = (counts.moves + 1 / 3) / (visits[..., None] + 1), (counts.paid + 0.5) / (visits + 1)
         skeleton = visits >= np.log(np.maximum(visits.max(1, keepdims=True), 1)) ** 2
         bias = plain.evi(counts, np.where(skeleton, r, -np.inf), lambda s, a, u, p=p: p[s, a] @ u, 1e-10)[1]
-        assert_allclose(state.bias, bias, atol=1e-8)
+        assert_allclose(agent_state.bias, bias, atol=1e-8)
         assert action == plain.imed_action([step[1:] for step in steps[:t]], steps[t][1], bias, 2)
         counts.add(*steps[t])
         chosen.append(action)
@@ -374,14 +375,27 @@ def test_imed_step_for_step(float64):
 def test_imed_keeps_adding_rewards_after_millions_of_visits():
     agent, setting = agents.IMEDRL(), task(None)
 
-    def pay(state, reward):
-        return agent.update(state, Transition(setting, 0, 0, 0, reward, 0)), None
+    def pay(agent_state, reward):
+        return agent.update(agent_state, Transition(setting, 0, 0, 0, reward, 0)), None
 
     # As if 12 million visits had paid 0.1 or 0.8, half of them each.
-    state = agent.init(setting)
-    counts, rewards = state.counts.at[0, 0, 0].set(12 * 10**6), state.rewards.at[0, 0, :, 0].set([4.2e6, 0, 0.1, 0.8])
-    state, _ = jax.lax.scan(pay, state._replace(counts=counts, rewards=rewards), jnp.full(20_000, 0.8))
-    assert_allclose(state.r_hat[0, 0], (0.45 * 12e6 + 0.8 * 20_000) / 12_020_000, atol=1e-6)
+    first = agent.init(setting)
+    summary = RewardSummary(excess=4.2e6, rounded_away=0, least=0.1, largest=0.8)
+    experience = first.experience._replace(
+        counts=first.experience.counts.at[0, 0, 0].set(12 * 10**6),
+        rewards=first.experience.rewards.at[0, 0, :, 0].set(list(summary)),
+    )
+    last, _ = jax.lax.scan(pay, first._replace(experience=experience), jnp.full(20_000, 0.8))
+    assert_allclose(last.experience.r_hat[0, 0], (0.45 * 12e6 + 0.8 * 20_000) / 12_020_000, atol=1e-6)
+
+
+@pytest.mark.parametrize("base", [agents.PhasedAgent, agents.PhasedAgent[int]], ids=["plain", "typed"])
+def test_naming_the_type_of_the_state_is_optional(base):
+    class Mine(base):
+        rate: float = agents.parameter(0.5, 0, 1)
+        plan = IgnoresAllowed.plan
+
+    assert isinstance(Mine(), agents.PhasedAgent) and jax.tree.map(lambda x: 2 * x, Mine()) == Mine(rate=1)
 
 
 def test_numeric_parameters_are_leaves_and_are_validated():

@@ -57,9 +57,9 @@ class Mine(agents.PhasedAgent):
         return self.other_method(x)
     def other_method(self, x):
         return np.float32(x * NUMBER)
-    def plan(self, state, statistics, key):
+    def plan(self, agent_state, statistics, key):
         x = statistics.n[0, 0]
-        return state, agents.Plan(jnp.full(statistics.task.n_states, EXPRESSION).astype(int), duration=10**6)
+        return agent_state, agents.Plan(jnp.full(statistics.task.n_states, EXPRESSION).astype(int), duration=10**6)
 """
 
 
@@ -103,8 +103,8 @@ def test_every_edit_that_an_agent_can_see_changes_its_fingerprint(expression, ed
 def test_a_step_agents_fingerprint_tells_its_inputs_apart_and_compiles_nothing():
     def remembering(field):
         class Mine(agents.QLearning):
-            def update(self, state, step):
-                return super().update(state, step._replace(next_state=getattr(step, field)))
+            def update(self, table, transition):
+                return super().update(table, transition._replace(next_state=getattr(transition, field)))
 
         return Mine()
 

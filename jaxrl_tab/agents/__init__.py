@@ -44,7 +44,7 @@ CATALOGUE: dict[str, type[Agent]] = {
     "random": Random,
     "oracle": Oracle,
 }
-"""The agents under their names on the command line."""
+"""The built-in agents' classes, by their names on the command line and in a study."""
 
 __all__ = [
     "CATALOGUE",

@@ -1,4 +1,7 @@
-"""Digests of traced programs and of Python objects, which are the same in every process."""
+"""Digests of traced programs and of Python objects, which are the same in every process.
+
+Results store digests, so a change to what is written to the hash makes the saved runs of users' agents look stale.
+"""
 
 import contextlib
 import dis
@@ -10,7 +13,7 @@ import sys
 import sysconfig
 import types
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import jax
@@ -21,13 +24,15 @@ from jax.extend import core
 _CALLBACKS = ("pure_callback", "io_callback")
 _LIBRARY_FOLDERS = (sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages())
 _PLAIN = (type(None), bool, int, float, complex, str, bytes, np.dtype)
+_HEX_DIGITS = 32  # 128 bits, too many for two digests to agree by accident.
+_PICKLE_PROTOCOL = 4  # A fixed one, since Python's default may change.
 
 
 def digest(*values: Any) -> str:
     """A digest of what some values hold and, for programs and functions, of what they compute."""
     reader = _Reader()
     reader.read(values)
-    return reader.hasher.hexdigest()[:32]
+    return reader.hasher.hexdigest()[:_HEX_DIGITS]
 
 
 def of_package(root: types.ModuleType) -> str:
@@ -62,15 +67,19 @@ def without_addresses(value: Any) -> str:
 
 
 class _Reader:
-    """Feeds a hash with everything that can be reached from a value."""
+    """Feeds a hash with everything that can be reached from a value.
+
+    `write` adds something as it prints. `read` takes a value apart, down to things that print the same in any process.
+    """
 
     def __init__(self) -> None:
         self.hasher = hashlib.sha256()
+        # An object met again is written as its number, which also ends cycles.
         # Each object is kept with its number, so that its id cannot pass to another.
         self._seen: dict[int, tuple[int, Any]] = {}
 
-    def write(self, *words: Any) -> None:
-        self.hasher.update(repr(words).encode())
+    def write(self, *items: object) -> None:
+        self.hasher.update(repr(items).encode())
 
     def read(self, value: Any) -> None:
         if isinstance(value, _PLAIN):
@@ -103,13 +112,15 @@ class _Reader:
         else:
             self.hasher.update(array.tobytes())
 
-    def _program(self, program: Any) -> None:
-        jaxpr, numbers = getattr(program, "jaxpr", program), {}  # type: ignore[var-annotated]
+    def _program(self, program: core.Jaxpr | core.ClosedJaxpr) -> None:
+        """A traced program: its constants, and each operation with its inputs, outputs and parameters."""
+        jaxpr = program.jaxpr if isinstance(program, core.ClosedJaxpr) else program
+        numbers: dict[core.Var, int] = {}  # Variables have no lasting names, so they are numbered as they appear.
         for constant in getattr(program, "consts", ()):
             # A value from an enclosing trace is unknown, so the program equals none seen before.
             self.read(uuid.uuid4().hex if isinstance(constant, jax.core.Tracer) else constant)
 
-        def mention(variables: Any) -> None:
+        def mention(variables: Iterable[core.Var | core.Literal]) -> None:
             for variable in variables:
                 if isinstance(variable, core.Literal):
                     self._array(np.asarray(variable.val, variable.aval.dtype))  # type: ignore[attr-defined]
@@ -128,6 +139,7 @@ class _Reader:
         mention(jaxpr.outvars)
 
     def _parameter(self, parameter: Any) -> None:
+        """A parameter of one operation, such as an axis or the body of a loop."""
         if isinstance(parameter, tuple | list):
             self.write(len(parameter))
             for item in parameter:
@@ -160,25 +172,30 @@ class _Reader:
             self.read(value.__wrapped__)
         else:
             self.read(type(value))
-            self.read(_contents(value))
+            self.read(_pickled_parts(value))
 
     def _function(self, function: types.FunctionType) -> None:
-        enclosed = tuple(_content(cell) for cell in function.__closure__ or ())
+        """A function's code and the variables that it encloses; for a user's, also the globals that it names."""
+        enclosed = tuple(_enclosed_value(cell) for cell in function.__closure__ or ())
         self.read((function.__code__, function.__defaults__, function.__kwdefaults__, enclosed))
         if _is_library(sys.modules.get(function.__globals__.get("__name__", ""))):
             return
         instructions = list(_instructions(function.__code__))
-        names = [step.argval for step in instructions if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")]
-        used = tuple(function.__globals__.get(name) for name in dict.fromkeys(names))
-        self.read(used)
-        attributes = dict.fromkeys(step.argval for step in instructions if step.opcode in dis.hasname)
-        modules = [value for value in (*used, *enclosed) if isinstance(value, types.ModuleType)]
-        for name in (step.argval for step in instructions if step.opname == "IMPORT_NAME"):
+        global_names = [op.argval for op in instructions if op.opname in ("LOAD_GLOBAL", "LOAD_NAME")]
+        used_globals = tuple(function.__globals__.get(name) for name in dict.fromkeys(global_names))
+        self.read(used_globals)
+
+        modules = [value for value in (*used_globals, *enclosed) if isinstance(value, types.ModuleType)]
+        for name in (op.argval for op in instructions if op.opname == "IMPORT_NAME"):
             with contextlib.suppress(ImportError, ValueError):  # The function may never reach that import.
                 modules.append(importlib.import_module(name))
+        self._attributes(modules, list(dict.fromkeys(op.argval for op in instructions if op.opcode in dis.hasname)))
+
+    def _attributes(self, modules: list[types.ModuleType], names: list[str]) -> None:
+        """Whatever has one of these names in one of the user's own modules."""
         for module in modules:  # The list grows, to follow a name such as package.module.CONSTANT.
             if not _is_library(module):
-                found = tuple(vars(module).get(name) for name in attributes)
+                found = tuple(vars(module).get(name) for name in names)
                 self.read(found)
                 modules += [x for x in found if isinstance(x, types.ModuleType) and x not in modules]
 
@@ -198,16 +215,19 @@ def _is_library(module: types.ModuleType | None) -> bool:
     return name in (*sys.stdlib_module_names, "jaxrl_tab") or file.startswith(_LIBRARY_FOLDERS)
 
 
-def _contents(value: Any) -> Any:
+def _pickled_parts(value: Any) -> Any:
     """What pickling would save of an object."""
     try:
-        recipe = value.__reduce_ex__(4)
+        recipe = value.__reduce_ex__(_PICKLE_PROTOCOL)
     except Exception:  # Locks, files and the like refuse, each with an error of its own.
         return getattr(value, "__name__", None)
-    return recipe if isinstance(recipe, str) else tuple(tuple(x) if isinstance(x, Iterator) else x for x in recipe[1:])
+    if isinstance(recipe, str):  # The name of a global.
+        return recipe
+    _constructor, *parts = recipe
+    return tuple(tuple(part) if isinstance(part, Iterator) else part for part in parts)
 
 
-def _content(cell: types.CellType) -> Any:
+def _enclosed_value(cell: types.CellType) -> Any:
     try:
         return cell.cell_contents
     except ValueError:  # The variable has no value yet.
@@ -215,6 +235,7 @@ def _content(cell: types.CellType) -> Any:
 
 
 def _instructions(code: types.CodeType) -> Iterator[dis.Instruction]:
+    """The bytecode of a function, and of the functions defined inside it."""
     yield from dis.get_instructions(code)
     for constant in code.co_consts:
         if isinstance(constant, types.CodeType):

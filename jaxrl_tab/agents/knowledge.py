@@ -10,19 +10,21 @@ from jaxrl_tab.confidence import Rows
 
 
 class Knowledge(NamedTuple):
-    """The known pairs, with their estimates as they stood when each became known, and the latest of the others."""
+    """An estimated model. A known pair's estimates date from when it became known; others are the latest."""
 
     known: Bool[Array, "S A"]
     rows: Rows
+    """The estimated transition probabilities."""
     rewards: Float[Array, "S A"]
+    """The estimated mean rewards."""
 
     @classmethod
     def none(cls, statistics: Statistics) -> "Knowledge":
         """Before any pair is known."""
         return cls(jnp.zeros_like(statistics.task.allowed), statistics.rows, _estimated_rewards(statistics))
 
-    def updated(self, statistics: Statistics, known: Array) -> "Knowledge":
-        """With new estimates for the pairs that were unknown until now. `known` broadcasts to (S, A)."""
+    def updated(self, statistics: Statistics, known: Bool[Array, "S _"]) -> "Knowledge":
+        """With new estimates for the pairs that were unknown until now. `known` is (S, A), or (S, 1) for states."""
         rows = self.rows.where(self.known, statistics.rows)
         rewards = jnp.where(self.known, self.rewards, _estimated_rewards(statistics))
         return Knowledge(jnp.broadcast_to(known, self.known.shape), rows, rewards)

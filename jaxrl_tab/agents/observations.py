@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
@@ -13,7 +14,10 @@ _FEW_OUTCOMES = 16  # Up to here, comparing each with every state is faster than
 
 
 class Outcomes(NamedTuple):
-    """How often each of the K outcomes of some rows has occurred, apart for each reward that it can pay."""
+    """How often each outcome has occurred. A row holds the K outcomes of one pair.
+
+    An outcome has one payout, or two under Bernoulli noise, and each payout is counted apart.
+    """
 
     counts: Int[Array, "*rows payouts K"]
     rewards: Float[Array, "*rows payouts K"]
@@ -29,7 +33,7 @@ class Outcomes(NamedTuple):
         return Outcomes(self.counts, jnp.where(seen, self.rewards, 0), next_states)
 
     def side_by_side(self) -> "Outcomes":
-        """From a first axis of several models to longer rows, which hold the outcomes of all of them."""
+        """Pool several models: their axis, the first, goes away, and each row holds the outcomes of all of them."""
 
         def joined(table: Array) -> Array:
             return jnp.moveaxis(table, 0, -2).reshape(*table.shape[1:-1], -1)
@@ -44,6 +48,7 @@ class Outcomes(NamedTuple):
 
     @property
     def next_state_counts(self) -> Int[Array, "*rows K"]:
+        """How often each outcome has occurred, whatever it paid."""
         return arrays.fold(jnp.add, self.counts, -2)
 
     def dense_counts(self, n_states: int) -> Int[Array, "*rows S"]:
@@ -54,11 +59,11 @@ class Outcomes(NamedTuple):
         *rows, n_outcomes = counts.shape
         checks.table("this agent's dense table of transitions", *rows, n_states)
         if n_outcomes <= _FEW_OUTCOMES:
-            hits = self.next_states[..., None] == jnp.arange(n_states, dtype=jnp.int32)
-            return arrays.fold(jnp.add, jnp.where(hits, counts[..., None], 0), -2)
-        starts = n_states * jnp.arange(counts.size // n_outcomes, dtype=jnp.int32).reshape(*rows, 1)
-        table = jnp.zeros(starts.size * n_states, counts.dtype)
-        return arrays.scatter_add(table, starts + self.next_states, counts).reshape(*rows, n_states)
+            leads_there = self.next_states[..., None] == jnp.arange(n_states, dtype=jnp.int32)
+            return arrays.fold(jnp.add, jnp.where(leads_there, counts[..., None], 0), -2)
+        row_starts = n_states * jnp.arange(counts.size // n_outcomes, dtype=jnp.int32).reshape(*rows, 1)
+        table = jnp.zeros(row_starts.size * n_states, counts.dtype)
+        return arrays.scatter_add(table, row_starts + self.next_states, counts).reshape(*rows, n_states)
 
 
 class RewardSums(NamedTuple):
@@ -74,28 +79,27 @@ class Observations(NamedTuple):
     outcomes: Outcomes
     """One row for each pair."""
     unlisted: RewardSums | None = None
-    """What the rewards had beyond those of their outcomes, as with Gaussian noise."""
+    """The part of the rewards that `outcomes` does not list, such as Gaussian noise."""
     long_outcomes: Outcomes | None = None
     """One row for each of the few pairs that have too many outcomes for the first table."""
     long_pairs: Int[Array, " D"] | None = None
     """Those pairs, as state * A + action. S * A stands for one that has not been tried."""
 
-    def total(self, per_outcome: Callable[[Array, Array], Array] | None = None, per_pair: Array | float = 0.0) -> Array:
-        """Each pair's visits, or the sum over them of `per_outcome(the outcome's reward, the pair's number)`."""
+    def total(self, term: Callable[[Array, Array], Array] | None = None, means: Array | float = 0.0) -> Array:
+        """For each pair, the sum over its visits of `term(the reward, the pair's entry of means)`; by default, of 1."""
 
-        def of_rows(rows: Outcomes, numbers: Array) -> Array:
-            terms = rows.counts
-            if per_outcome:
-                terms = terms * per_outcome(rows.rewards, numbers[..., None, None])
+        def of_rows(rows: Outcomes, means: Array) -> Array:
+            terms = rows.counts if term is None else rows.counts * term(rows.rewards, means[..., None, None])
             return arrays.fold(jnp.add, arrays.fold(jnp.add, terms, -2), -1)
 
-        numbers = jnp.broadcast_to(per_pair, self.outcomes.counts.shape[:-2])
-        totals = of_rows(self.outcomes, numbers)
+        means = jnp.broadcast_to(means, self.outcomes.counts.shape[:-2])
+        totals = of_rows(self.outcomes, means)
         if self.long_outcomes is None or self.long_pairs is None:
             return totals
-        flat = (*totals.shape[:-2], -1)
-        long_totals = of_rows(self.long_outcomes, jnp.take(numbers.reshape(flat), self.long_pairs, -1, mode="clip"))
-        return totals.reshape(flat).at[..., self.long_pairs].add(long_totals, mode="drop").reshape(totals.shape)
+        by_pair = (*totals.shape[:-2], -1)  # With one axis for states and actions, which `long_pairs` indexes.
+        long_means = jnp.take(means.reshape(by_pair), self.long_pairs, -1, mode="clip")
+        long_totals = of_rows(self.long_outcomes, long_means)
+        return totals.reshape(by_pair).at[..., self.long_pairs].add(long_totals, mode="drop").reshape(totals.shape)
 
     @property
     def reward_sums(self) -> Float[Array, "*H S A"]:
@@ -120,13 +124,9 @@ class Observations(NamedTuple):
         return self._replace(outcomes=change(self.outcomes), long_outcomes=long_outcomes)
 
     def at_step(self, step: Array) -> "Observations":
-        """One entry of the first axis."""
-
-        def pick(table: Array | None) -> Array | None:
-            return None if table is None else arrays.take(table, step)
-
-        picked = self.with_outcomes(lambda rows: Outcomes(*map(pick, rows)))  # type: ignore[arg-type]
-        return picked._replace(unlisted=self.unlisted and RewardSums(*map(pick, self.unlisted)))  # type: ignore[arg-type]
+        """What has been seen at one step of the episode. Only `long_pairs` is the same for all steps."""
+        of_step = jax.tree.map(lambda table: arrays.take(table, step), self._replace(long_pairs=None))
+        return of_step._replace(long_pairs=self.long_pairs)
 
     def since(self, earlier: "Observations") -> "Observations":
         """What has been seen after some earlier observations of the same run."""

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jaxrl_tab.agents.messages import Observation, Task, Transition
 from jaxrl_tab.planning import backups
@@ -31,7 +31,7 @@ class QTable(NamedTuple):
         """The best action, with ties going to the least visited."""
         return backups.greedy(*(arrays.take(table, now.step, now.state) for table in (self.values, self.visits)))
 
-    def epsilon_greedy_action(self, now: Observation, epsilon: float, key: Array) -> Int[Array, ""]:
+    def epsilon_greedy_action(self, now: Observation, epsilon: float, key: PRNGKeyArray) -> Int[Array, ""]:
         """With probability `epsilon` any allowed action, and otherwise a best one. Either is drawn uniformly."""
         values, (coin, choice) = arrays.take(self.values, now.step, now.state), random.two_uniforms(key)
         least = jnp.where(coin < epsilon, jnp.finfo(values.dtype).min, backups.best(values))

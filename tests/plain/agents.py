@@ -11,14 +11,16 @@ R = np.array([[0.2, 0.05], [0.1, 0.0], [0.3, 0.9]])
 
 
 class Counts:
+    """What an agent has observed. The functions below take one as `c`."""
+
     def __init__(self, n_states, n_actions, horizon=1):
         self.S, self.A, self.H = n_states, n_actions, horizon
         self.by_step = np.zeros((horizon, n_states, n_actions, n_states))
         self.paid_by_step = np.zeros((horizon, n_states, n_actions))
         self.squares = np.zeros((n_states, n_actions))
 
-    def add(self, h, s, a, reward, following):
-        self.by_step[h, s, a, following] += 1
+    def add(self, h, s, a, reward, next_state):
+        self.by_step[h, s, a, next_state] += 1
         self.paid_by_step[h, s, a] += reward
         self.squares[s, a] += reward**2
 
@@ -67,7 +69,10 @@ def kl_value(p, radius, u):
 
 
 def evi(c, rewards, inner, tolerance=None, span_bound=np.inf, states=slice(None)):
-    """Returns the gain, the values and the action values."""
+    """Extended value iteration, where `inner(s, a, u)` is a pair's largest plausible expectation of u.
+
+    Returns the gain, the values and the action values.
+    """
     u = np.zeros(c.S)
     while True:
         q = rewards + np.array([[inner(s, a, u) for a in range(c.A)] for s in range(c.S)])
@@ -134,10 +139,10 @@ def ucrl3_sets(c):
     def proxy(q):
         return 0.25 if abs(q - 0.5) < 1e-9 else 0 if q in (0, 1) else (0.5 - q) / log(1 / q - 1)
 
-    def end(s, a, following, far):
-        centre = p[s, a, following]
+    def end(s, a, next_state, far):
+        centre = p[s, a, next_state]
 
-        def room(q):
+        def margin(q):
             variance = q * (1 - q) if far == 1 and q >= 0.5 else proxy(q)
             first = sqrt(2 * q * (1 - q) * ell[s, a] / n[s, a]) + ell[s, a] / (3 * n[s, a])
             return min(first, beta[s, a] * sqrt(variance)) - abs(q - centre)
@@ -145,7 +150,7 @@ def ucrl3_sets(c):
         if not c.visits[s, a] or centre == far:
             return far
         near, edge = np.clip([centre, far], 1e-12, 1 - 1e-12)
-        return far if room(edge) >= 0 else brentq(room, near, edge, xtol=1e-13)
+        return far if margin(edge) >= 0 else brentq(margin, near, edge, xtol=1e-13)
 
     lower, upper = (np.array([end(*i, far) for i in np.ndindex(p.shape)], float).reshape(p.shape) for far in (0, 1))
 
@@ -206,9 +211,9 @@ def ucbvi_q(c, bonus, steps, scale, previous=None):
         b = np.minimum(1 / sqrt(n) + horizon / n, horizon) if bonus == "practical" else 7 * horizon * ell / sqrt(n)
         if bonus == "bernstein":
             arrivals = np.maximum(c.by_step[h].sum((0, 1)), 1e-9)
-            doubt = np.minimum(100**2 * horizon**3 * c.S**2 * c.A * ell**2 / arrivals, horizon**2)
+            errors = np.minimum(100**2 * horizon**3 * c.S**2 * c.A * ell**2 / arrivals, horizon**2)
             variance = np.maximum(p @ v**2 - (p @ v) ** 2, 0)
-            b = sqrt(8 * ell * variance / n) + 14 * horizon * ell / (3 * n) + sqrt(8 / n * (p @ doubt))
+            b = sqrt(8 * ell * variance / n) + 14 * horizon * ell / (3 * n) + sqrt(8 / n * (p @ errors))
         ceiling = horizon if previous is None else previous[h]
         return np.where(c.visits > 0, np.minimum(ceiling, c.r_hat + p @ v + scale * b), horizon)
 
@@ -241,7 +246,7 @@ def imed_action(history, state, bias, n_actions):
     """`history` lists (state, action, reward, next state)."""
     laws = []
     for a in range(n_actions):
-        seen = [r + bias[following] for s, b, r, following in history if (s, b) == (state, a)]
+        seen = [r + bias[next_state] for s, b, r, next_state in history if (s, b) == (state, a)]
         if not seen:
             return a
         weights = np.r_[np.ones(len(seen)), np.ones(len(bias)) / len(bias)] / (len(seen) + 1)
@@ -279,11 +284,11 @@ def run_phased(rng, p, r, steps, plan, rule="paper", budget=lambda c: c.n):
             a = choose(rng, policy[s])
             if rule == "paper" and played[s, a] >= limit[s, a]:
                 break
-            reward, following = step(rng, p, r, s, a)
-            c.add(0, s, a, reward, following)
+            reward, next_state = step(rng, p, r, s, a)
+            c.add(0, s, a, reward, next_state)
             played[s, a] += 1
             spent = played[s, a] > before[s, a] if rule == "tsde" else played[s, a] >= limit[s, a]
-            s, t = following, t + 1
+            s, t = next_state, t + 1
             if (rule != "paper" and spent) or (rule == "tsde" and t - began > last_length):
                 break
         last_length = t - began
@@ -299,9 +304,9 @@ def run_episodic(rng, p, r, horizon, episodes, plan, budget=None):
         s = 0
         for h in range(horizon):
             a = choose(rng, policy[h, s])
-            reward, following = step(rng, p, r, s, a)
-            c.add(h, s, a, reward, following)
-            s = following
+            reward, next_state = step(rng, p, r, s, a)
+            c.add(h, s, a, reward, next_state)
+            s = next_state
         due = (c.visits >= limit).any()
     return c.by_step.sum(-1), phases
 
@@ -320,11 +325,11 @@ def run_discounted(rng, p, r, steps, m, beta=None, discount=0.95):
                 q = rewards + moves @ np.linalg.solve(np.eye(len(r)) - moves[states, policy], rewards[states, policy])
             policy = greedy(q.round(9), visits)
         a = policy[s]
-        reward, following = step(rng, p, r, s, a)
+        reward, next_state = step(rng, p, r, s, a)
         visits[s, a] += 1
         if visits[s, a] <= m:
-            c.add(0, s, a, reward, following)
-        due, s = visits[s, a] == m or (beta is not None and visits[s, a] < m), following
+            c.add(0, s, a, reward, next_state)
+        due, s = visits[s, a] == m or (beta is not None and visits[s, a] < m), next_state
     return visits, plans
 
 
@@ -346,10 +351,10 @@ def run_rmax(rng, p, r, horizon, episodes, m, epsilon):
         s = 0
         for h in range(horizon):
             a = policy[h, s] if known[s] else c.visits[s].argmin()
-            reward, following = step(rng, p, r, s, a)
+            reward, next_state = step(rng, p, r, s, a)
             if not known[s]:
-                c.add(h, s, a, reward, following)
-            regret, s = regret + best[h, s].max() - best[h, s, a], following
+                c.add(h, s, a, reward, next_state)
+            regret, s = regret + best[h, s].max() - best[h, s, a], next_state
         if (known != (c.visits.min(1) >= m)).any():
             known, policy = c.visits.min(1) >= m, None
         rows.append((regret, known.sum(), bad))
@@ -363,10 +368,10 @@ def run_q_learning(rng, p, r, steps, horizon=None, relative=False):
         h = t % horizon if horizon else 0
         s = 0 if horizon and h == 0 else s
         a = rng.choice(np.flatnonzero((q[h, s] == q[h, s].max()) | (rng.random() < 0.1)))
-        reward, following = step(rng, p, r, s, a)
-        future = q[h + 1, following].max() if horizon else 0.99 * q[0, following].max()
-        future = q[0, following].max() - q[0, 0].max() if relative else future
+        reward, next_state = step(rng, p, r, s, a)
+        future = q[h + 1, next_state].max() if horizon else 0.99 * q[0, next_state].max()
+        future = q[0, next_state].max() - q[0, 0].max() if relative else future
         visits[h, s, a] += 1
         q[h, s, a] += visits[h, s, a] ** -0.8 * (reward + future - q[h, s, a])
-        s = following
+        s = next_state
     return visits[:horizon] if horizon else visits[0]
