@@ -288,7 +288,10 @@ def test_scal_mixes_actions_to_meet_its_bound(float64):
 def test_ucbvi_on_given_observations(bonus, scale, float64):
     for length in 6, 6000:
         counts, statistics = observations(length, HORIZON)
-        q_values, plan = plan_of(agents.UCBVI(bonus=bonus, scale=scale), statistics)
+        agent = agents.UCBVI(bonus=bonus, scale=scale)
+        q_values, plan = plan_of(agent, statistics)
+        if bonus == "practical":  # It keeps action values only if it is given some.
+            q_values, _ = jax.jit(agents.UCBVI.plan)(agent, jnp.full((HORIZON, 3, 2), float(HORIZON)), statistics, None)
         expected = plain.ucbvi_q(counts, bonus, STEPS, scale)
         assert_allclose(q_values, expected, atol=1e-9)
         assert_array_equal(plan.policy, plain.greedy(expected, counts.visits))

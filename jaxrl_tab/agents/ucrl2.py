@@ -31,7 +31,8 @@ class UCRL2(PhasedAgent[NoState]):
         scale * sqrt(2 (1 + 1/n) ln((2^S - 2) sqrt(n + 1) / d) / n)
 
     The paper's radii were checked against the code of statisticalRL and of RonanFR/UCRL, and the Laplace radii against
-    `UCRL2_L.py` in HippolyteBourel/UCRL_implementation. "The lecture" below is Gajane's.
+    `UCRL2_L.py` in HippolyteBourel/UCRL_implementation. `phase_rule="lecture"` and `clip_rewards=False` give the
+    variant in Gajane's lecture.
 
     References:
         Jaksch, Ortner and Auer (2010), [Near-optimal Regret Bounds for Reinforcement
