@@ -59,12 +59,12 @@ def test_a_penalty_paid_once_spoils_no_gain():
 @pytest.mark.usefixtures("path")
 def test_tiny_values_and_exact_zeros_survive():
     lake = jt.from_gymnasium(gymnasium.make("FrozenLake-v1", desc=generate_random_map(20, seed=1)))
-    truth = plain.sweeps(lake, 0.9, 600).max(1)
+    truth = plain.value_iteration(lake, 0.9, 600).max(1)
     assert 0 < truth[0] < 1e-7 and (truth == 0).any()
     solution = jt.solve_discounted(lake, 0.9)
     assert solution.converged
     assert_allclose(solution.values, truth, rtol=2e-5)
-    assert_allclose(jt.solve_finite_horizon(lake, 60).values[0], plain.sweeps(lake, 1, 60).max(1), rtol=2e-5)
+    assert_allclose(jt.solve_finite_horizon(lake, 60).values[0], plain.value_iteration(lake, 1, 60).max(1), rtol=2e-5)
 
 
 @pytest.mark.usefixtures("path")

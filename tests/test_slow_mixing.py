@@ -52,12 +52,12 @@ def test_a_long_river_takes_a_few_factorisations_for_any_criterion(factorisation
     assert np.isposinf(endless.values).all() and patient.converged and np.all(patient.policy)
     # Halfway along, the values are too small even for float64.
     assert hasty.converged
-    assert_allclose(hasty.values, plain.sweeps(river, 0.5, 200).max(1), rtol=1e-6, atol=1e-37)
+    assert_allclose(hasty.values, plain.value_iteration(river, 0.5, 200).max(1), rtol=1e-6, atol=1e-37)
     # At random, the ratio of one state's share to the last one's is 1 / 3, and 0.4 / 1.05 from the bank.
     assert drifting.converged and drifting.gain[0] == pytest.approx(0.0025 / (1 + 0.6 / 1.05 * 1.5), rel=1e-6)
 
 
-def test_a_shuffled_queue_is_factored_once_sweeps_have_failed(factorisations):
+def test_a_shuffled_queue_is_factored_once_iteration_has_failed(factorisations):
     mdp, order = slow_models.queue(1000), np.random.default_rng(0).permutation(1000)
     matrices, rewards = mdp.to_arrays(sparse=True)
     solution = jt.solve_average(MDP.from_arrays([matrix[order][:, order] for matrix in matrices], rewards[order]))

@@ -74,7 +74,7 @@ def test_average_cases(mdp, gain, policy, accuracy):
     assert_array_equal(solution.policy, policy)
 
 
-def test_a_tiny_leak_to_a_better_class_is_found(accuracy, path):  # noqa: F811
+def test_a_tiny_probability_of_moving_to_a_better_class_is_found(accuracy, path):  # noqa: F811
     rows = [(0, 0, 0, 1, 1), (0, 1, 1, 1, 0), (1, 0, 0, 1 - 1e-5, 0), (1, 0, 2, 1e-5, 0), (2, 0, 2, 1, 1.001)]
     mdp = MDP.from_transitions(rows)
     assert jt.solve_average(mdp, method="policy_iteration").policy[0] == 1
@@ -88,12 +88,12 @@ def test_a_tiny_leak_to_a_better_class_is_found(accuracy, path):  # noqa: F811
 def test_classes_of_equal_gain_tie_and_the_bias_decides(accuracy):
     rng = np.random.default_rng(0)
     for _ in range(20):
-        low, high, leak = rng.random(3)
+        low, high, switch = rng.random(3)
         rows = [("s", 0, "a", 1, 0), ("s", 1, "b", 1, 5), ("a", 0, "a", 1, (low + high) / 2), ("far", 0, "far", 1, 9)]
         rows += [
             (s, 0, to, p, r)
             for s, o, r in (("b", "c", low), ("c", "b", high))
-            for to, p in ((o, 0.5 + leak / 2), (s, 0.5 - leak / 2))
+            for to, p in ((o, 0.5 + switch / 2), (s, 0.5 - switch / 2))
         ]
         solution = jt.solve_average(MDP.from_transitions(rows))
         assert solution.converged and solution.policy[0] == 1 and np.isfinite(solution.q_values[0]).all()

@@ -26,8 +26,8 @@ def model(p, r, allowed=None):
     return MDP.from_arrays(padded, rewards, allowed=offered, storage="dense")
 
 
-def moves(following, rewards):
-    return model(np.eye(len(following))[np.array(following)], rewards)
+def moves(next_states, rewards):
+    return model(np.eye(len(next_states))[np.array(next_states)], rewards)
 
 
 def gambler(win=0.4):
@@ -54,7 +54,7 @@ def test_the_gambler_does_not_stake_nothing_for_ever():
 
 
 @pytest.mark.parametrize(
-    ("following", "rewards", "values"),
+    ("next_states", "rewards", "values"),
     [
         ([[0, 1], [1, 1]], [[0, -1], [0, 0]], [0, 0]),  # Waiting for ever beats paying to end.
         ([[1, 2], [0, 2], [2, 2]], [[0, 1], [0, 3], [0, 0]], [3, 3, 0]),  # A free walk to the better exit.
@@ -65,8 +65,8 @@ def test_the_gambler_does_not_stake_nothing_for_ever():
     ],
 )
 @pytest.mark.usefixtures("path")
-def test_finite_totals_beside_loops(following, rewards, values):
-    mdp = moves(following, rewards)
+def test_finite_totals_beside_loops(next_states, rewards, values):
+    mdp = moves(next_states, rewards)
     solution = jt.solve_total(mdp)
     earned = plain.total(*plain.chain(*mdp.to_arrays(), np.asarray(solution.policy)))
     assert_allclose(earned[: len(values)], values, atol=1e-12)
@@ -122,18 +122,17 @@ def test_the_uniform_policy_evaluates_where_a_state_has_no_rows():
     assert_allclose(solution.q_values[0], [-5, -3])
 
 
-@pytest.mark.usefixtures("path")
-def test_the_gradient_of_the_gamblers_chance():
+def test_the_gradient_of_the_gamblers_probability_of_winning():
     mdp, up = gambler(), gambler(0.5)
 
-    def chances(win):
+    def probabilities(win):
         return jt.solve_total(jax.tree.map(lambda a, b: blend(a, b, (win - 0.4) / 0.1), mdp, up)).values
 
     def blend(a, b, share):
         return a + share * (b - a) if a.dtype.kind == "f" else a
 
-    # Bold play wins with chances w^2, w and w + (1 - w) w.
-    assert_allclose(jax.jacrev(chances)(0.4), [0, 0.8, 1, 1.2, 0], atol=1e-5)
+    # Bold play wins with probabilities w^2, w and w + (1 - w) w.
+    assert_allclose(jax.jacrev(probabilities)(0.4), [0, 0.8, 1, 1.2, 0], atol=1e-5)
 
 
 @pytest.mark.usefixtures("path")

@@ -1,87 +1,181 @@
-"""Policy iteration for average reward on any model (Puterman 1994, Section 9.2)."""
+"""Policy iteration for average reward on any model (Puterman 1994, Section 9.2).
 
-from typing import Any
+A policy may split the states into several recurrent classes, each with its own gain. So an iteration has three parts:
 
-from jaxtyping import Array
+1. Evaluate the policy: find its gain g and its bias h.
+2. If some action leads towards more gain, P g > g, take it.
+3. Otherwise, among the actions that keep the gain, take any that raises the bias: r + P h - g > h.
+
+In floating point, each "greater than" must mean "by more than rounding could explain", or ties would flip for ever.
+Most of this file works out those margins.
+"""
+
+from typing import NamedTuple
+
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from jaxrl_tab.mdp import MDP
-from jaxrl_tab.planning import backend, backups, graph, linear, outcomes, policies, solutions
-from jaxrl_tab.planning.solutions import AverageSolution
+from jaxrl_tab.planning import backups, dispatch, graph, linear, outcomes, policies, solutions
+from jaxrl_tab.planning.solutions import AverageSolution, Tolerance
+
+
+class _Progress(NamedTuple):
+    solution: AverageSolution
+    """Of the policy evaluated last."""
+    next_policy: Int[Array, " S"]
+
+
+class _Evaluation(NamedTuple):
+    """A policy's gain and bias, and how far they can be trusted.
+
+    Each state is judged by the states that it can reach, so that a huge reward elsewhere excuses nothing.
+    """
+
+    system: linear.Equations
+    gain: Float[Array, " S"]
+    bias: Float[Array, " S"]
+    advantages: Float[Array, "S A"]
+    """r + P h - g - h. It would be 0 for the policy's own actions, if nothing were rounded."""
+    rounding: Float[Array, "S A"]
+    """A bound on the rounding in computing the advantages."""
+    residual: Float[Array, " S"]
+    """The most by which an equation of the policy is off, in any state within reach."""
+    class_error: Float[Array, " S"]
+    """The same over recurrent states only, which bounds the error in their classes' gains."""
+    reward_scale: Float[Array, " S"]
+    """The size of the largest reward within reach."""
+
+
+class _GainTest(NamedTuple):
+    """What each action would do to the gain."""
+
+    change: Float[Array, "S A"]
+    """P g - g."""
+    raises: Bool[Array, "S A"]
+    keeps: Bool[Array, "S A"]
+    """The allowed actions that lose no gain, as far as rounding lets us tell."""
+    transient_error: Float[Array, ""]
+    """What a transient state's gain may be off by, beyond the errors of the classes that it leads to."""
 
 
 def policy_iteration(
-    mdp: MDP, policy: Array, tolerance: Any, max_iterations: Any, patience: float | None = None
+    mdp: MDP, policy: Array, tolerance: Tolerance, max_iterations: ArrayLike, *, negligible: float | None = None
 ) -> AverageSolution:
     """Improve the gain wherever that is possible, and otherwise the bias, until neither improves.
 
-    With `patience`, a solution that has converged is final unless some improvement is so many times its rounding.
+    With `negligible`, a solution that has converged is final unless some improvement is so many times its rounding.
     A grid has thousands of near ties, and would otherwise settle a few with each factorisation.
     """
-    xp = backend.namespace(mdp)
+    xp = dispatch.namespace(mdp)
 
-    def step(carry: tuple[AverageSolution, Array]) -> tuple[AverageSolution, Array]:
-        solution, improved = _evaluate_and_improve(mdp, carry[1], tolerance, patience)
-        return solution._replace(iterations=carry[0].iterations + 1), improved
+    def iterate(last: _Progress) -> _Progress:
+        solution, next_policy = _evaluate_and_improve(mdp, last.next_policy, tolerance, negligible)
+        return _Progress(solution._replace(iterations=last.solution.iterations + 1), next_policy)
 
-    def proceed(carry: tuple[AverageSolution, Array]) -> Array:
-        solution, improved = carry
-        return (solution.policy != improved).any() & (solution.iterations < xp.maximum(max_iterations, 1))
+    def proceed(last: _Progress) -> Array:
+        has_changed = (last.solution.policy != last.next_policy).any()
+        return has_changed & (last.solution.iterations < xp.maximum(max_iterations, 1))
 
-    zeros, q_values = xp.zeros(mdp.n_states), xp.zeros(mdp.allowed.shape)
-    unsolved = AverageSolution(zeros, zeros, q_values, policy - 1, zeros[0], xp.bool(False), xp.int32(0))
-    return backend.while_loop(proceed, step, (unsolved, policy))[0]
+    zeros = xp.zeros(mdp.n_states)
+    blank = AverageSolution(
+        gain=zeros,
+        bias=zeros,
+        q_values=xp.zeros(mdp.allowed.shape),
+        policy=policy - 1,  # Anything but the first policy, so that the loop starts.
+        error_bound=zeros[0],
+        converged=xp.bool(False),
+        iterations=xp.int32(0),
+    )
+    return dispatch.while_loop(proceed, iterate, _Progress(blank, policy)).solution
 
 
-def _evaluate_and_improve(mdp: MDP, policy: Array, tolerance: Any, patience: Any) -> tuple[AverageSolution, Array]:
-    """A policy's gain, bounded against the optimum, and a better policy if there is one."""
-    xp = backend.namespace(mdp)
+def _evaluate_and_improve(mdp: MDP, policy: Array, tolerance: Tolerance, negligible: float | None) -> _Progress:
+    xp = dispatch.namespace(mdp)
+    own = _evaluate(mdp, policy)
+    gain_test = _test_gain(mdp, policy, own, tolerance)
+    can_raise_gain = gain_test.raises.any()
+
+    # The bias may be off both here and in the next state, hence the 2.
+    sure_advantages, margin = own.advantages - own.rounding, 2 * _largest_here_or_next(mdp, own.residual)
+    raises_bias = gain_test.keeps & (sure_advantages > margin)
+
+    is_better = xp.where(can_raise_gain, gain_test.raises, raises_bias)
+    scores = xp.where(is_better, xp.where(can_raise_gain, gain_test.change, own.advantages), -xp.inf)
+    next_policy = xp.where(is_better.any(1), dispatch.argmax(scores), policy)
+
+    solution = _certify(policy, own, gain_test, tolerance)
+    if negligible is not None:
+        is_final = solution.converged & ~(raises_bias & (sure_advantages > negligible * margin)).any()
+        next_policy = xp.where(is_final, policy, next_policy)
+    return _Progress(solution, next_policy)
+
+
+def _evaluate(mdp: MDP, policy: Array) -> _Evaluation:
+    xp = dispatch.namespace(mdp)
     chain = policies.induced_chain(mdp, policy)
     system = linear.equations(chain, None, strict=False)
     gain, bias = linear.gain_and_bias(system)
 
     advantages = mdp.mean_rewards + backups.drift(mdp, bias) - gain[:, None]
-    rounding = backups.drift_rounding(mdp, bias) + backups.mean_rounding(mdp) * (
-        backups.reward_sizes(mdp) + abs(gain)[:, None]
-    )
-    residuals = backend.pick(abs(advantages) + rounding, policy)
-    recurrent = graph.reached_from(chain, system.classes.is_root)
-    # Each state is judged by what it can reach, so that a huge reward elsewhere excuses nothing.
-    own = xp.stack([residuals, xp.where(recurrent, residuals, 0), backups.reward_sizes(chain)[:, 0]])
-    residual, class_error, scale = backend.for_each(graph.largest_reachable(chain), own)
-    acceptable = solutions.acceptable_error(tolerance, scale)
+    other_terms = backups.reward_sizes(mdp) + abs(gain)[:, None]
+    rounding = backups.drift_rounding(mdp, bias) + backups.mean_rounding(mdp) * other_terms
 
-    # What rounding took from the gain is kept beside it: a leak of 1e-8 to a better class must be seen.
-    remainder = system.until_settled(backups.drift(chain, gain)[:, 0])
-    noise = abs(system.until_settled(backups.drift_rounding(chain, gain)[:, 0]))
-    gain_change = backups.drift(mdp, gain) + backups.drift(mdp, remainder)
-    # Errors in the classes' gains count only as far as an action moves chance between classes.
-    steps = xp.diff(xp.sort(xp.where(system.classes.is_root, gain, xp.nan)))
-    spacing = xp.where(steps > 0, steps, xp.inf).min(initial=xp.inf)
-    changes_class = outcomes.mean(mdp, lambda rows: xp.minimum(abs(rows.rises(gain)) / spacing, 1))
-    margin = backups.drift_rounding(mdp, gain) + backups.next_value(mdp, noise) + noise[:, None]
-    margin += 2 * _here_or_next(mdp, xp.minimum(class_error, acceptable)) * changes_class
+    residuals = dispatch.pick(abs(advantages) + rounding, policy)
+    is_recurrent = graph.reached_from(chain, system.classes.is_root)
+    in_each_state = xp.stack([residuals, xp.where(is_recurrent, residuals, 0), backups.reward_sizes(chain)[:, 0]])
+    residual, class_error, reward_scale = dispatch.for_each(graph.largest_reachable(chain), in_each_state)
+    return _Evaluation(system, gain, bias, advantages, rounding, residual, class_error, reward_scale)
+
+
+def _test_gain(mdp: MDP, policy: Array, own: _Evaluation, tolerance: Tolerance) -> _GainTest:
+    xp, system, gain = dispatch.namespace(mdp), own.system, own.gain
+    # A probability of 1e-8 of moving to a better class changes the gain by less than float32 can hold. So what
+    # rounding took from the gain is solved for, and kept beside it.
+    remainder = system.until_settled(backups.drift(system.chain, gain)[:, 0])
+    remainder_error = abs(system.until_settled(backups.drift_rounding(system.chain, gain)[:, 0]))
+    change = backups.drift(mdp, gain) + backups.drift(mdp, remainder)
+
+    margin = backups.drift_rounding(mdp, gain) + backups.next_value(mdp, remainder_error) + remainder_error[:, None]
+    # Within one class the error of its gain cancels, so it counts only as far as an action changes the class.
+    class_error = xp.minimum(own.class_error, solutions.acceptable_error(tolerance, own.reward_scale))
+    margin += 2 * _largest_here_or_next(mdp, class_error) * _probability_of_changing_class(mdp, own)
+
     is_played = policy[:, None] == xp.arange(mdp.n_actions)
-    raises_gain = mdp.allowed & ~is_played & (gain_change > margin)
-    keeps_gain = mdp.allowed & (is_played | (gain_change >= -margin))
-
-    needed = 2 * _here_or_next(mdp, residual)
-    raises_bias = keeps_gain & (advantages - rounding > needed)
-    better = xp.where(raises_gain.any(), raises_gain, raises_bias)
-    scores = xp.where(better, xp.where(raises_gain.any(), gain_change, advantages), -xp.inf)
-    improved = xp.where(better.any(1), backend.argmax(scores), policy)
-
-    bound = xp.maximum(class_error.max(), xp.where(keeps_gain, advantages + rounding, 0).max())
-    bound = xp.where(raises_gain.any(), xp.inf, bound + (abs(remainder) + noise).max())
-    q_values = xp.where(keeps_gain, advantages + bias[:, None], -xp.inf)
-    converged = solutions.meets(bound, tolerance, scale.max()) & (class_error <= acceptable).all()
-    if patience is not None:
-        is_final = converged & ~(raises_bias & (advantages - rounding > patience * needed)).any()
-        improved = xp.where(is_final, policy, improved)
-    return AverageSolution(gain, bias, q_values, policy, bound, converged, xp.int32(0)), improved
+    return _GainTest(
+        change=change,
+        raises=mdp.allowed & ~is_played & (change > margin),
+        keeps=mdp.allowed & (is_played | (change >= -margin)),
+        transient_error=(abs(remainder) + remainder_error).max(),
+    )
 
 
-def _here_or_next(mdp: MDP, errors: Array) -> Array:
+def _probability_of_changing_class(mdp: MDP, own: _Evaluation) -> Float[Array, "S A"]:
+    """Judged by each outcome's change in gain. The least gap between two classes' gains counts as a whole change."""
+    xp = dispatch.namespace(mdp)
+    gaps = xp.diff(xp.sort(xp.where(own.system.classes.is_root, own.gain, xp.nan)))
+    least_gap = xp.where(gaps > 0, gaps, xp.inf).min(initial=xp.inf)
+    return outcomes.mean(mdp, lambda rows: xp.minimum(abs(rows.differences(own.gain)) / least_gap, 1))
+
+
+def _certify(policy: Array, own: _Evaluation, gain_test: _GainTest, tolerance: Tolerance) -> AverageSolution:
+    """Unless an action raises the gain, no policy's gain exceeds this one's by more than the largest advantage."""
+    xp = dispatch.namespace(own.gain)
+    largest_advantage = xp.where(gain_test.keeps, own.advantages + own.rounding, 0).max()
+    bound = xp.maximum(own.class_error.max(), largest_advantage) + gain_test.transient_error
+    bound = xp.where(gain_test.raises.any(), xp.inf, bound)
+    is_each_class_accurate = (own.class_error <= solutions.acceptable_error(tolerance, own.reward_scale)).all()
+    return AverageSolution(
+        gain=own.gain,
+        bias=own.bias,
+        q_values=xp.where(gain_test.keeps, own.advantages + own.bias[:, None], -xp.inf),
+        policy=policy,
+        error_bound=bound,
+        converged=solutions.meets(bound, tolerance, own.reward_scale.max()) & is_each_class_accurate,
+        iterations=xp.int32(0),
+    )
+
+
+def _largest_here_or_next(mdp: MDP, errors: Array) -> Float[Array, "S A"]:
     """For each pair, the largest error of its state and of the states that it may lead to."""
-    xp = backend.namespace(mdp)
-    ahead = outcomes.reduce(mdp, "max", lambda rows: rows.ahead(errors), 0)
-    return xp.maximum(ahead, errors[:, None])
+    in_next_states = outcomes.reduce(mdp, "max", lambda rows: rows.at_next_state(errors), 0)
+    return dispatch.namespace(mdp).maximum(in_next_states, errors[:, None])

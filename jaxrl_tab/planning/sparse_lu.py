@@ -2,6 +2,8 @@
 
 No row of these matrices has more off its diagonal than on it, so they need no pivoting. Without it, a state's
 answer is rounded only by the states that it leads to.
+
+A matrix's *band* is how far its entries lie from the diagonal. A *hub* is a state with a dense row or column.
 """
 
 from collections.abc import Callable
@@ -11,14 +13,19 @@ import numpy as np
 import scipy
 
 from jaxrl_tab.planning import sparse_graph
-from jaxrl_tab.planning.sparse_graph import Moves
+from jaxrl_tab.planning.backups import Discount
+from jaxrl_tab.planning.sparse_graph import Edges
 
 Solver = Callable[[np.ndarray], np.ndarray]
 
+SCALE_BITS = 4.0
+"""Scales that fall from 2 to this power down to 1 settle ties between pivots in favour of the diagonal."""
 _BAND = 32  # Up to this many diagonals on each side, LAPACK's band solver does less work than SuperLU's ordering.
 _MAX_HUBS = 64  # Each costs a dense column.
 _CHEAP_BAND = 300  # A band this wide costs little for each state, even if it fills in completely.
 _LARGEST_BAND = 2**27  # States times width. Filled in, such a band takes a few gigabytes.
+_GRID_ROWS = 6  # A square grid's band is one of its rows, or a few with diagonal moves or joined sides.
+_HUB_ENTRIES = 10  # Times the square root of the size. It is the threshold of the COLAMD ordering.
 
 
 class Matrix(NamedTuple):
@@ -30,13 +37,13 @@ class Matrix(NamedTuple):
     weights: np.ndarray
 
     @classmethod
-    def of(cls, moves: Moves, factor: float, leak: float, fixed: np.ndarray) -> "Matrix":
-        """I - factor * P, with rows of the identity for the `fixed` states. `leak` is 1 - factor."""
-        moves = moves.select(~fixed[moves.states]) if fixed.any() else moves
-        weights = factor * moves.probabilities
-        # Not 1 - P[s, s], in which a small leak would round away.
-        diagonal = np.where(fixed, 1.0, leak + np.bincount(moves.states, weights, len(fixed)))
-        return cls(diagonal, moves.states, moves.next_states, weights)
+    def of(cls, edges: Edges, discount: Discount, *, fixed: np.ndarray) -> "Matrix":
+        """I - discount * P, with rows of the identity for the `fixed` states."""
+        edges = edges.select(~fixed[edges.states]) if fixed.any() else edges
+        weights = float(discount.factor) * edges.probabilities
+        # Not 1 - discount * P[s, s], in which a small probability of leaving would round away.
+        diagonal = np.where(fixed, 1.0, discount.one_minus_discount + np.bincount(edges.states, weights, len(fixed)))
+        return cls(diagonal, edges.states, edges.next_states, weights)
 
     def transposed(self) -> "Matrix":
         return self._replace(rows=self.columns, columns=self.rows)
@@ -48,19 +55,19 @@ def factored(matrix: Matrix) -> Solver:
     return _with_border(matrix, is_hub) if 0 < is_hub.sum() <= _MAX_HUBS else _without_border(matrix)
 
 
-def is_affordable(moves: Moves, n_states: int) -> bool:
+def is_affordable(edges: Edges, n_states: int) -> bool:
     """Whether every policy's factors stay sparse, as on a line or a grid and not in a random graph."""
-    # A grid's band is the square root of its size, or a few times that with diagonal moves or joined edges.
-    widest = min(max(_CHEAP_BAND, 6 * n_states**0.5), _LARGEST_BAND / n_states)
-    if _bandwidth(moves.states, moves.next_states) <= widest:
+    widest = min(max(_CHEAP_BAND, _GRID_ROWS * n_states**0.5), _LARGEST_BAND / n_states)
+    if _bandwidth(edges.states, edges.next_states) <= widest:
         return True
-    graph = sparse_graph.adjacency(moves.states, moves.next_states, n_states).tocoo()
+    graph = sparse_graph.adjacency(edges.states, edges.next_states, n_states).tocoo()
     is_hub = _hubs(graph.row, graph.col, n_states)
     if is_hub.sum() > _MAX_HUBS:
         return False
     sources, targets = (ends[~is_hub[graph.row] & ~is_hub[graph.col]] for ends in (graph.row, graph.col))
     if _bandwidth(sources, targets) <= widest:
         return True
+    # The states may only be numbered badly, so try the order that makes a band narrow.
     place = np.argsort(scipy.sparse.csgraph.reverse_cuthill_mckee(sparse_graph.adjacency(sources, targets, n_states)))
     return _bandwidth(place[sources], place[targets]) <= widest
 
@@ -70,8 +77,8 @@ def _bandwidth(rows: np.ndarray, columns: np.ndarray) -> int:
 
 
 def _hubs(rows: np.ndarray, columns: np.ndarray, size: int) -> np.ndarray:
-    """The states with a dense row or column, such as a reset. The threshold is that of the COLAMD ordering."""
-    return np.bincount(rows, minlength=size) + np.bincount(columns, minlength=size) > 10 * size**0.5
+    """The states with a dense row or column, such as a reset."""
+    return np.bincount(rows, minlength=size) + np.bincount(columns, minlength=size) > _HUB_ENTRIES * size**0.5
 
 
 def _with_border(matrix: Matrix, is_hub: np.ndarray) -> Solver:
@@ -84,7 +91,7 @@ def _with_border(matrix: Matrix, is_hub: np.ndarray) -> Solver:
     from_hubs, to_hubs = border[hubs], border[:, hubs].toarray()
     to_hubs[hubs] = np.eye(len(hubs))
     response = solve_rest(to_hubs)  # Of every state, to a unit of value in each hub.
-    returns = from_hubs @ response
+    returns = from_hubs @ response  # From each hub to the next hub that is reached.
     others = np.nonzero(~np.eye(len(hubs), dtype=bool))
     solve_hubs = _without_border(Matrix(diagonal[hubs] - returns.diagonal(), others[0], others[1], returns[others]))
 
@@ -104,12 +111,18 @@ def _banded(matrix: Matrix, band: int) -> Solver:
     """LAPACK always pivots, but in the transpose it finds no reason to. Falling scales settle the ties."""
     diagonal, rows, columns, weights = matrix
     size, height = len(diagonal), 3 * band + 1
-    scales = np.exp2(np.linspace(4.0, 0.0, size))
+    scales = np.exp2(np.linspace(SCALE_BITS, 0.0, size))
+    # LAPACK's layout has one line for each diagonal: `band` of them free for its own use, and then the matrix's.
     packed = np.zeros((size, height))
     np.subtract.at(packed.reshape(-1), rows * height + 2 * band + columns - rows, weights * scales[columns])
     packed[:, 2 * band] = diagonal * scales
     factors, pivots, _ = scipy.linalg.lapack.dgbtrf(packed.T, band, band, overwrite_ab=True)
-    return lambda b: (scales * scipy.linalg.lapack.dgbtrs(factors, band, band, b, pivots, trans=1)[0].T).T
+
+    def solve(b: np.ndarray) -> np.ndarray:
+        scaled, _ = scipy.linalg.lapack.dgbtrs(factors, band, band, b, pivots, trans=1)
+        return (scales * scaled.T).T  # b may be a vector, or have a column for each of several.
+
+    return solve
 
 
 def _general(matrix: Matrix) -> Solver:

@@ -5,19 +5,21 @@ whole chooses one pair by which to leave, or stops. Merging removes the free loo
 policy iteration choose a policy that never ends.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from jaxrl_tab.mdp import MDP
-from jaxrl_tab.planning import backend, backups, graph, linear, search, solutions, statewise
+from jaxrl_tab.planning import backups, dispatch, graph, linear, search, solutions, statewise
 from jaxrl_tab.planning.backups import UNDISCOUNTED
 from jaxrl_tab.planning.statewise import Values
 from jaxrl_tab.primitives import arrays
 
 STOP = -1
+"""The choice of a group that does not leave. Any other choice is a pair, as state * A + action."""
+_SOLVED = 4  # An equation holds if it is off by no more than so many times the bound on its rounding.
 
 
 class Problem(NamedTuple):
@@ -28,11 +30,11 @@ class Problem(NamedTuple):
     """The state that stands for each state's group."""
 
 
-class Outcome(NamedTuple):
+class Result(NamedTuple):
     """Where policy iteration ended."""
 
     choice: Int[Array, " S"]
-    """The pair by which each state's group leaves, as state * A + action, or `STOP`."""
+    """The pair by which each state's group leaves, or `STOP`."""
     values: Values
     advantages: Float[Array, "S A"]
     rounding: Float[Array, "S A"]
@@ -43,78 +45,112 @@ class Outcome(NamedTuple):
     iterations: Int[Array, ""]
 
 
-@backend.jit
-def policy_iteration(problem: Problem, choice: Array, max_iterations: Any, patience: float | None = None) -> Outcome:
+class _Progress(NamedTuple):
+    result: Result
+    """Of the choice evaluated last."""
+    next_choice: Int[Array, " S"]
+
+
+@dispatch.jit
+def policy_iteration(
+    problem: Problem, choice: Array, max_iterations: ArrayLike, negligible: float | None = None
+) -> Result:
     """Improve a choice that is sure to stop, for as long as it stays so.
 
-    With `patience`, it ends once no improvement is more than so many ulps of its state's value.
+    With `negligible`, it ends once no improvement is more than so many ulps of its state's value.
     """
-    xp = backend.namespace(problem)
-    mdp = problem.mdp
-    if backend.is_numpy(problem) and max_iterations:
+    xp, mdp = dispatch.namespace(problem), problem.mdp
+    if dispatch.is_numpy(problem) and max_iterations:
         choice = _searched(problem, choice)
 
-    def step(carry: tuple[Outcome, Array]) -> tuple[Outcome, Array]:
-        before, choice = carry
+    def iterate(last: _Progress) -> _Progress:
+        choice = last.next_choice
         values = _evaluate(problem, choice)
         advantages = backups.only_allowed(mdp, statewise.advantages(mdp, UNDISCOUNTED, values))
         rounding = statewise.rounding(mdp, UNDISCOUNTED, values)
-        residual, noise = (xp.where(choice == STOP, 0, table.ravel()[choice]) for table in (advantages, rounding))
-        noise += statewise.underflow(mdp)
-        improved = _improve(problem, choice, advantages - 2 * rounding, abs(residual) + noise)
-        if patience is not None:
-            negligible = patience * arrays.machine_epsilon() * abs(values.rounded)[:, None]
-            improved = xp.where((advantages - 2 * rounding > negligible).any(), improved, choice)
-        stops = graph.can_reach(_chain(problem, improved), improved == STOP)[problem.leader]
-        improved = xp.where(stops, improved, choice)
-        solved = (abs(residual) <= 4 * noise).all()
-        if not linear.is_direct(mdp):  # Early policies are often too slow to evaluate; each failure is dear.
-            improved = xp.where(solved | (before.iterations < linear.MAX_INEXACT_IMPROVEMENTS), improved, choice)
-        stable = solved & (improved == choice).all()
-        return Outcome(
-            choice, values, advantages, rounding, before.endless | ~stops, stable, before.iterations + 1
-        ), improved
 
-    def proceed(carry: tuple[Outcome, Array]) -> Array:
-        now, improved = carry
-        return (now.choice != improved).any() & (now.iterations < max_iterations)
+        def of_chosen_pair(table: Array) -> Array:
+            return xp.where(choice == STOP, 0, table.ravel()[choice])
+
+        # The chosen pairs' advantages would be 0, if nothing were rounded. Another pair has to beat them for certain.
+        residual, noise = abs(of_chosen_pair(advantages)), of_chosen_pair(rounding) + statewise.underflow(mdp)
+        is_solved = (residual <= _SOLVED * noise).all()
+        sure_advantages = advantages - 2 * rounding
+        improved = _improve(problem, choice, sure_advantages, margin=residual + noise)
+        if negligible is not None:
+            too_small = negligible * arrays.machine_epsilon() * abs(values.rounded)[:, None]
+            improved = xp.where((sure_advantages > too_small).any(), improved, choice)
+        still_stops = graph.can_reach(_chain(problem, improved), improved == STOP)[problem.leader]
+        improved = xp.where(still_stops, improved, choice)
+        if not linear.is_direct(mdp):  # Early policies are often too slow to evaluate; each failure is dear.
+            may_go_on = is_solved | (last.result.iterations < linear.MAX_INEXACT_IMPROVEMENTS)
+            improved = xp.where(may_go_on, improved, choice)
+        result = Result(
+            choice=choice,
+            values=values,
+            advantages=advantages,
+            rounding=rounding,
+            endless=last.result.endless | ~still_stops,
+            stable=is_solved & (improved == choice).all(),
+            iterations=last.result.iterations + 1,
+        )
+        return _Progress(result, improved)
+
+    def proceed(last: _Progress) -> Array:
+        return (last.result.choice != last.next_choice).any() & (last.result.iterations < max_iterations)
 
     zeros, table = xp.zeros(mdp.n_states), xp.zeros(mdp.allowed.shape)
-    unsolved = Outcome(choice - 1, Values.of(zeros), table, table, zeros > 0, xp.bool(False), xp.int32(0))
-    return backend.while_loop(proceed, step, (unsolved, choice))[0]
+    blank = Result(
+        choice=choice - 1,  # Anything but the first choice, so that the loop starts.
+        values=Values.of(zeros),
+        advantages=table,
+        rounding=table,
+        endless=zeros > 0,
+        stable=xp.bool(False),
+        iterations=xp.int32(0),
+    )
+    return dispatch.while_loop(proceed, iterate, _Progress(blank, choice)).result
 
 
-@backend.jit
-def error_problem(mdp: MDP, best: Outcome, tied: graph.EndComponents) -> tuple[Problem, Array]:
-    """A problem whose optimal totals bound the errors of an outcome, and a first choice for it.
+def solve_for_errors(
+    mdp: MDP, best: Result, tied: graph.EndComponents, max_iterations: Array | np.int32 | int
+) -> Result:
+    """Solve a second problem, whose optimal totals bound the errors in `best`. `errors_of` reads them.
 
     Loops of `tied` actions are merged, or their rounding would add up for ever.
     """
-    xp = backend.namespace(mdp)
+    problem, choice = _error_problem(mdp, best, tied)
+    return policy_iteration(problem, choice, max_iterations * best.stable)  # An unstable result has no bound.
+
+
+@dispatch.jit
+def _error_problem(mdp: MDP, best: Result, tied: graph.EndComponents) -> tuple[Problem, Array]:
+    xp = dispatch.namespace(mdp)
     state, action = xp.divmod(best.choice, mdp.n_actions)
-    slack = statewise.slack(best.advantages, best.rounding, xp.where(state == xp.arange(len(state)), action, -1))
+    played = xp.where(state == xp.arange(len(state)), action, -1)  # Only the state that a group leaves by plays.
+    rewards = statewise.error_rewards(best.advantages, best.rounding, played)
     errors = mdp.replace_unchecked(
-        rewards=xp.where(mdp.allowed, slack, 0)[..., None], allowed=mdp.allowed & ~tied.inside
+        rewards=xp.where(mdp.allowed, rewards, 0)[..., None], allowed=mdp.allowed & ~tied.inside
     )
     return Problem(errors, tied.leader), xp.where(tied.inside.any(1), STOP, best.choice)
 
 
-def errors_of(outcome: Outcome) -> Float[Array, " S"]:
-    """The bounds that an error problem's outcome gives: doubled, to cover its own rounding."""
-    xp = backend.namespace(outcome)
-    return xp.where(outcome.stable & ~outcome.endless.any(), 2 * outcome.values.rounded, xp.inf)
+def errors_of(result: Result) -> Float[Array, " S"]:
+    """The bounds that an error problem's result gives: doubled, to cover its own rounding."""
+    xp = dispatch.namespace(result)
+    return xp.where(result.stable & ~result.endless.any(), 2 * result.values.rounded, xp.inf)
 
 
 def first_choice(mdp: MDP, stops: Bool[Array, " S"]) -> Int[Array, " S"]:
     """A choice that heads for the states that stop. It is sure to arrive if no allowed action rules that out."""
-    xp = backend.namespace(mdp)
-    return xp.where(stops, STOP, backend.indices(stops) * mdp.n_actions + graph.towards(mdp, stops))
+    xp = dispatch.namespace(mdp)
+    return xp.where(stops, STOP, dispatch.indices(stops) * mdp.n_actions + graph.towards(mdp, stops))
 
 
 def _chain(problem: Problem, choice: Array) -> MDP:
     """The chain between leaders. The other states, and the groups that stop, stay put and pay nothing."""
-    xp = backend.namespace(problem)
-    mdp, own = problem.mdp, backend.indices(choice)
+    xp = dispatch.namespace(problem)
+    mdp, own = problem.mdp, dispatch.indices(choice)
     state, action = xp.divmod(xp.maximum(choice, 0), mdp.n_actions)
     idle, long = _is_idle(problem, choice)[:, None], mdp.long_rows
     if long is not None:  # As in `policies.induced_chain`, but a row moves to the leader of its state's group.
@@ -131,39 +167,43 @@ def _chain(problem: Problem, choice: Array) -> MDP:
     )
 
 
-def _searched(problem: Problem, choice: Any) -> Any:
+def _searched(problem: Problem, choice: Array) -> Array:
     """A better first choice for a model on the host. Groups keep theirs, as do states that would no longer stop."""
-    mdp, own = problem.mdp, np.arange(len(choice))
-    is_kept = (choice == STOP) | (np.bincount(problem.leader)[problem.leader] > 1)
-    if is_kept.all() or (choice[is_kept] != STOP).any():
+    xp, mdp = dispatch.namespace(problem), problem.mdp
+    is_in_group = xp.bincount(problem.leader)[problem.leader] > 1
+    is_kept = (choice == STOP) | is_in_group
+    if is_kept.all() or (choice[is_kept] != STOP).any():  # The search knows nothing of groups that leave.
         return choice
-    found: Any = np.where(
-        is_kept, choice, own * mdp.n_actions + search.for_total(mdp, choice % mdp.n_actions, is_kept).policy
-    )
-    stops = graph.can_reach(_chain(problem, found), found == STOP)
-    return np.where(stops, found, choice)
+    actions = search.for_total(mdp, start=xp.asarray(choice % mdp.n_actions), ended=is_kept).policy
+    found = xp.where(is_kept, choice, dispatch.indices(choice) * mdp.n_actions + actions)
+    still_stops = graph.can_reach(_chain(problem, found), found == STOP)
+    return xp.where(still_stops, found, choice)
 
 
 def _is_idle(problem: Problem, choice: Array) -> Array:
-    return (choice == STOP) | (problem.leader != backend.indices(choice))
+    return (choice == STOP) | (problem.leader != dispatch.indices(choice))
 
 
 def _evaluate(problem: Problem, choice: Array) -> Values:
-    xp = backend.namespace(problem)
+    xp = dispatch.namespace(problem)
     chain = _chain(problem, choice)
     values = statewise.total_values(chain, _is_idle(problem, choice))
     if not linear.is_direct(chain):  # GMRES can stall, and its error follows the largest value.
         found = xp.where(xp.isfinite(values.rounded), values.rounded, 0)
         start = statewise.without_noise(found, arrays.machine_epsilon() * abs(found).max())
-        values = statewise.Problem(chain, UNDISCOUNTED, None).swept(start, solutions.MAX_SWEEPS)
+        values = statewise.Problem(chain, UNDISCOUNTED, tolerance=None).iterated(start, solutions.MAX_ITERATIONS)
     return jax.tree.map(lambda part: part[problem.leader], values)
 
 
-def _improve(problem: Problem, choice: Array, gains: Array, needed: Array) -> Array:
-    """Each group's best pair if it gains more than is needed. Values only rise, so no group returns to stopping."""
-    xp = backend.namespace(problem)
-    leader, own = problem.leader, backend.indices(choice)
-    gain = backups.best(gains)
-    top = backend.scatter("max", gain, leader, gain)[leader]
-    pair = xp.where(gain == top, own * problem.mdp.n_actions + backend.argmax(gains), STOP)
-    return xp.where(top > needed, backend.scatter("max", pair, leader, pair)[leader], choice)
+def _improve(problem: Problem, choice: Array, advantages: Array, margin: Array) -> Array:
+    """Each group's best pair, if its advantage beats the margin. Values only rise, so no group returns to stopping."""
+    xp, leader = dispatch.namespace(problem), problem.leader
+
+    def largest_in_group(numbers: Array) -> Array:
+        return dispatch.scatter("max", numbers, leader, numbers)[leader]
+
+    of_state = backups.best(advantages)
+    of_group = largest_in_group(of_state)
+    best_pairs = dispatch.indices(choice) * problem.mdp.n_actions + dispatch.argmax(advantages)
+    candidates = xp.where(of_state == of_group, best_pairs, STOP)
+    return xp.where(of_group > margin, largest_in_group(candidates), choice)

@@ -1,4 +1,8 @@
-"""The objects and bounds of the two lectures: Gajane's on UCRL2, and Agarwal's on episodic MDPs."""
+"""The objects and bounds of two lectures.
+
+- On UCRL2: Pratik Gajane, "Reinforcement Learning in Markov Decision Processes", lecture 5 of 2AMM20, Eindhoven, 2022.
+- On episodes and R-MAX-E: Alekh Agarwal, "Reinforcement Learning", lecture 10.
+"""
 
 from jaxrl_tab.theory.bounds import (
     confidence_failure_cost,

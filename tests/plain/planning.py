@@ -72,12 +72,36 @@ def box_maximum(lower, upper, values):
     return -linprog(-values, A_eq=[np.ones(len(values))], b_eq=[1], bounds=list(zip(lower, upper, strict=True))).fun
 
 
-def sweeps(mdp, discount, count):
+def ucrl3_interval(p_hat, n, n_states, n_actions, delta):
+    """The ends of the q that obey both of UCRL3's inequalities, by bisection in float64."""
+    level, eta = delta / (n_states * n_actions * (3 + 3 * n_states)), 1.12
+    ell = eta * np.log(np.log(eta * n) * np.log(eta**2 * n) / (level * np.log(eta) ** 2))
+    beta = np.sqrt(2 * (1 + 1 / n) * np.log(2 * np.sqrt(n + 1) / level) / n)
+
+    def is_inside(q):
+        with np.errstate(divide="ignore", invalid="ignore"):
+            proxy = np.where(abs(q - 0.5) < 1e-6, 0.25, (0.5 - q) / np.log((1 - q) / q))
+        proxy = np.where((q > p_hat) & (q >= 0.5), q * (1 - q), abs(proxy))
+        bernstein = np.sqrt(2 * q * (1 - q) * ell / n) + ell / (3 * n)
+        return abs(q - p_hat) <= np.minimum(bernstein, beta * np.sqrt(proxy))
+
+    def end(outside):
+        inside = p_hat
+        for _ in range(100):
+            middle = (inside + outside) / 2
+            fits = is_inside(middle)
+            inside, outside = np.where(fits, middle, inside), np.where(fits, outside, middle)
+        return inside
+
+    return end(0.0), end(1.0)
+
+
+def value_iteration(mdp, discount, count):
     """Plain value iteration in float64, on the model's own outcomes. Returns action values."""
     values = np.zeros(mdp.n_states)
     for _ in range(count):
-        ahead = (mdp.probabilities * values[mdp.successors]).sum(-1)
-        q = np.where(mdp.allowed, mdp.mean_rewards + discount * ahead, -np.inf)
+        next_values = (mdp.probabilities * values[mdp.successors]).sum(-1)
+        q = np.where(mdp.allowed, mdp.mean_rewards + discount * next_values, -np.inf)
         values = q.max(1)
     return q
 

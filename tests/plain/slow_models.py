@@ -7,12 +7,14 @@ from scipy.sparse.linalg import spsolve
 from jaxrl_tab import MDP
 
 
-def from_moves(targets, chances, rewards):
+def from_moves(targets, probabilities, rewards):
     """A model from (S, A, K) next states and probabilities, and (S, A) rewards."""
     n_states, n_actions = np.shape(rewards)
-    targets, chances = np.broadcast_arrays(targets, chances)
+    targets, probabilities = np.broadcast_arrays(targets, probabilities)
     rows = np.arange(n_states * n_actions).repeat(targets.shape[-1])
-    matrix = scipy.sparse.csr_array((chances.ravel(), (rows, targets.ravel())), shape=(n_states * n_actions, n_states))
+    matrix = scipy.sparse.csr_array(
+        (probabilities.ravel(), (rows, targets.ravel())), shape=(n_states * n_actions, n_states)
+    )
     return MDP.from_pairs(*np.divmod(np.arange(n_states * n_actions), n_actions), matrix, np.ravel(rewards))
 
 
