@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose
 
 import jaxrl_tab as jt
 from jaxrl_tab import MDP
+from tests import counting
 from tests.helpers import assert_same_mean, keys, random_arrays
 from tests.plain import planning as plain
 from tests.planner_paths import path  # noqa: F401
@@ -29,7 +30,7 @@ def test_evaluation_and_occupancy_match_linear_algebra(storage, accuracy):
         mdp, p, r, mixed = problem(seed, kind, storage)
         for policy in mixed, mixed.argmax(1):
             moves, paid = plain.chain(p, r, policy)
-            chances = mixed if policy.ndim == 2 else np.eye(2)[policy]
+            probabilities = mixed if policy.ndim == 2 else np.eye(2)[policy]
             gain, bias = plain.gain_and_bias(moves, paid)
             average = jt.evaluate_average(mdp, policy)
             assert average.converged
@@ -42,7 +43,7 @@ def test_evaluation_and_occupancy_match_linear_algebra(storage, accuracy):
                 jt.stationary_distribution(mdp, policy), mdp.initial @ plain.limit_matrix(moves), atol=accuracy
             )
             shares = 0.1 * plain.discounted(moves.T, mdp.initial, 0.9)
-            assert_allclose(jt.occupancy(mdp, policy, discount=0.9), shares[:, None] * chances, atol=accuracy)
+            assert_allclose(jt.occupancy(mdp, policy, discount=0.9), shares[:, None] * probabilities, atol=accuracy)
 
         changing = np.array([mixed, np.eye(2)[mixed.argmax(1)], mixed])
         values = plain.finite_horizon(p, r, mdp.allowed, 3, policy=changing)
@@ -150,6 +151,22 @@ def test_policy_gradient_reaches_the_optimum_from_many_starts(optimizer, options
     best = 1 + 9 * 0.95 if "discount" in options else 1 + 2 * 0.95 if "horizon" in options else 0.95
     assert found.converged.all() and (found.objective[:, 0] < 0.99 * best).all()
     assert_allclose(found.objective[:, -1], best, rtol=1e-3)
+
+
+def test_policy_gradient_compiles_once_and_keeps_the_digits_of_one_minus_discount():
+    optimizer, logits = optax.sgd(1e-6), np.zeros((1, 2))
+
+    def search(best_reward, discount):
+        bandit = MDP.from_arrays([[[1], [1]]], [[0, best_reward]])
+        return jt.policy_gradient(bandit, logits, optimizer, steps=1, discount=discount, natural=True)
+
+    search(1.0, 0.9)
+    with counting.compilations() as compiled:
+        found = search(2.0, 0.999999)
+    assert not compiled and found.converged
+    # In float32, 1 - 0.999999 would be off by more than 1%.
+    assert_allclose(found.objective[0], 1e6, rtol=1e-5)
+    assert_allclose(found.logits, [[-1, 1]], rtol=1e-5)
 
 
 def test_the_natural_gradient_is_the_fisher_preconditioned_one(float64):
