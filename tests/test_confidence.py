@@ -87,6 +87,20 @@ def test_sparse_rows_give_what_dense_rows_give(ball):
     assert_allclose(ball(sparse, radius)(values), ball(dense, radius)(values), atol=1e-5)
 
 
+def test_ucrl3s_interval_matches_a_bisection_of_its_two_inequalities(accuracy):
+    rng, dtype = np.random.default_rng(0), jnp.result_type(float)
+    n = np.round(np.append([1, 2, 3, 1e7], 10 ** rng.uniform(0, 7, 96)))[:, None]
+    shares = np.concatenate([rng.random(20), 10 ** rng.uniform(-7, 0, 10), 1 - 10 ** rng.uniform(-7, 0, 10)])
+    counts = np.hstack([0 * n, n**0, n / 2, n - 1, n, np.round(n * shares)])
+    p_hat = (counts / n).astype(dtype)
+    ends = jax.jit(confidence.radii.ucrl3_interval, static_argnums=(2, 3))(p_hat, n, 6, 2, 0.05)
+    for ours, truth in zip(ends, plain.ucrl3_interval(p_hat.astype(float), n, 6, 2, 0.05), strict=True):
+        # Each end is right relative to its distance from the estimate, up to its own rounding.
+        allowed_error = accuracy * abs(truth - p_hat) + 4 * np.finfo(dtype).eps * np.maximum(truth, p_hat)
+        assert ours.dtype == dtype and (abs(np.asarray(ours, float) - truth) <= allowed_error).all()
+    assert (ends[0] <= p_hat).all() and (p_hat <= ends[1]).all()
+
+
 def communicating_problems():
     rng = np.random.default_rng(0)
     for kind in ["sparse", "periodic"] * 40:
