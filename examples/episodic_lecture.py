@@ -1,4 +1,7 @@
-"""Agarwal's lecture on episodic MDPs, in one figure: python examples/episodic_lecture.py"""
+"""The lecture on episodic MDPs, in one figure: python examples/episodic_lecture.py
+
+Alekh Agarwal, "Reinforcement Learning", lecture 10.
+"""
 
 import numpy as np
 from matplotlib import pyplot
@@ -16,11 +19,12 @@ def main(seeds=128, episodes=20_000, out="episodic_lecture.png"):
         # With five steps left there is no time to dawdle, so the arrows from the start are not ties.
         jt.plots.grid(mdp, solution.values[5], solution.policy[5], ax)
         ax.set_title(f"{reward}: the optimum earns {solution.values[0, 0]:.0f} (drawn with 5 steps left)")
-    walk_and_stop = np.array([3, 3, 1, 3, 3, 1, 3, 3, 4, 4])
+    down, right, stop = 1, 3, 4
+    walk_and_stop = np.array([right, right, down, right, right, down, right, right, stop, stop])
     intended = jt.evaluate_finite_horizon(mdp, walk_and_stop, 10).values[0, 0]
     ax.set_xlabel(f"walking to the goal and stopping earns {intended:.0f}")
 
-    # A bandit's judge sees no regret in either action, since it takes the visited states as given.
+    # Judged as a contextual bandit, neither action has any regret, since the visited states are taken as given.
     fork = jt.envs.rl_vs_bandit()
     good, bad = (jt.evaluate_finite_horizon(fork, np.full(3, action), 10).values[0, 0] for action in (0, 1))
     jt.plots.graph(fork, ax=axes[1, 0]).set_title(f"RL is no bandit: the first action is worth {good:.0f} or {bad:.0f}")
