@@ -88,13 +88,12 @@ def test_the_greedy_step_returns_an_action_and_the_last_transition_is_counted():
 def test_the_record_adds_up_and_shows_the_proofs_claims():
     models = jax.vmap(lambda key: jt.envs.garnet(key, 4, 2, 2, reward_noise="bernoulli"))(keys(20))
     models = models.replace(rewards=3 * models.rewards - 1, reward_range=3 * models.reward_range - 1)
-    steps, gains = 30_000, jax.vmap(jt.solve_average)(models).gain[:, :1]
+    steps, gains = 30_000, np.asarray(jax.vmap(jt.solve_average)(models).gain)[:, :1]
 
     def runs(scale, record=True):
         agent = agents.UCRL2(scale=scale)
-        return jax.vmap(lambda mdp, key: jt.simulate(agent, mdp, key, steps=steps, record_phases=record))(
-            models, keys(20, 1)
-        )
+        play = jax.vmap(lambda mdp, key: jt.simulate(agent, mdp, key, steps=steps, record_phases=record))
+        return jax.device_get(play(models, keys(20, 1)))  # In NumPy, the checks compile nothing.
 
     run = runs(1.0)
     record, real = run.record, run.record.length > 0

@@ -2,7 +2,7 @@
 
 import numpy as np
 import scipy.sparse
-from scipy.sparse.linalg import spsolve
+from scipy.sparse.linalg import splu
 
 from jaxrl_tab import MDP
 
@@ -57,11 +57,13 @@ def policy_iteration(mdp, discount, policy=None):
     moves = scipy.sparse.diags_array(np.tile(rewards.any(1) | (discount != 1), mdp.n_actions) * float(factor))
     moves = moves @ scipy.sparse.vstack(matrices, format="csr")
     policy = rewards.argmax(1) if policy is None else policy
+    # With SciPy's defaults, a dense row would be taken as a pivot early, and fill the factors.
+    options = {} if mdp.long_rows is None else {"permc_spec": "MMD_AT_PLUS_A", "diag_pivot_thresh": 0}
     for count in range(1, 10 * n_states):
         system = scipy.sparse.eye_array(n_states) - moves[policy * n_states + index]
         if discount is None:  # The first unknown is the gain, in place of a bias of 0.
             system = scipy.sparse.hstack([np.ones((n_states, 1)), system[:, 1:]])
-        answer = spsolve(system.tocsc(), rewards[index, policy])
+        answer = splu(system.tocsc(), **options).solve(rewards[index, policy])
         values = answer if discount else np.append(0, answer[1:])
         q = rewards + (moves @ values).reshape(-1, n_states).T
         better = q.max(1) > q[index, policy] + 1e-13 * abs(values)
