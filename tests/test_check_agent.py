@@ -41,7 +41,7 @@ class CubesTheTime(agents.PhasedAgent):
     ("agent", "message"),
     [
         (CountsInSingles(), r"state\['tries'\] grows with time, but float32 stalls at 16,777,216; give it"),
-        (CubesTheTime(), "its state holds NaN.*only after many steps"),
+        (CubesTheTime(), "its state holds NaN, in state; .*only after many steps"),
     ],
 )
 def test_a_fault_that_only_a_long_run_shows_is_the_one_reported(agent, message):
@@ -63,3 +63,14 @@ def test_a_fault_that_only_a_long_run_shows_is_the_one_reported(agent, message):
 def test_only_a_counter_that_meets_its_limit_is_too_narrow(leaf, is_narrow):
     times = [300 * 4**power for power in range(16)]
     assert bool(narrow_counters(times, [leaf(time) for time in times])) == is_narrow
+
+
+def test_an_episodic_agent_that_forgets_its_settings_is_told_so():
+    class Forgetful(agents.PhasedAgent):
+        def plan(self, state, statistics, key):
+            return state, agents.Plan(jnp.zeros((statistics.task.horizon, 6), int))
+
+    with pytest.raises(AssertionError, match=r'None is task.horizon, give the class settings = \("episodic",\)'):
+        jt.check_agent(Forgetful(), RIVER)
+    with pytest.raises(ValueError, match=r'has settings = \("episodic",\)'):
+        jt.sweep({"river": RIVER}, {"mine": Forgetful()}, seeds=1, horizon=2, episodes=2)

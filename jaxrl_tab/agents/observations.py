@@ -32,7 +32,7 @@ class Outcomes(NamedTuple):
             next_states = jnp.where(arrays.fold(jnp.maximum, seen, -2), next_states, 0)
         return Outcomes(self.counts, jnp.where(seen, self.rewards, 0), next_states)
 
-    def side_by_side(self) -> "Outcomes":
+    def pooled(self) -> "Outcomes":
         """Pool several models: their axis, the first, goes away, and each row holds the outcomes of all of them."""
 
         def joined(table: Array) -> Array:
@@ -78,7 +78,7 @@ class Observations(NamedTuple):
 
     outcomes: Outcomes
     """One row for each pair."""
-    unlisted: RewardSums | None = None
+    extra_rewards: RewardSums | None = None
     """The part of the rewards that `outcomes` does not list, such as Gaussian noise."""
     long_outcomes: Outcomes | None = None
     """One row for each of the few pairs that have too many outcomes for the first table."""
@@ -104,19 +104,19 @@ class Observations(NamedTuple):
     @property
     def reward_sums(self) -> Float[Array, "*H S A"]:
         listed = self.total(lambda reward, _: reward)
-        return listed if self.unlisted is None else listed + self.unlisted.sums
+        return listed if self.extra_rewards is None else listed + self.extra_rewards.sums
 
     @property
     def squared_reward_sums(self) -> Float[Array, "*H S A"]:
         listed = self.total(lambda reward, _: reward**2)
-        return listed if self.unlisted is None else listed + self.unlisted.squares
+        return listed if self.extra_rewards is None else listed + self.extra_rewards.squares
 
     def squared_deviations(self, means: Float[Array, "*H S A"]) -> Float[Array, "*H S A"]:
         """Each pair's sum of (reward - mean)^2."""
         listed = self.total(lambda reward, mean: (reward - mean) ** 2, means)
-        if self.unlisted is None:
+        if self.extra_rewards is None:
             return listed
-        return jnp.maximum(listed + self.unlisted.squares - 2 * means * self.unlisted.sums, 0)
+        return jnp.maximum(listed + self.extra_rewards.squares - 2 * means * self.extra_rewards.sums, 0)
 
     def with_outcomes(self, change: Callable[[Outcomes], Outcomes]) -> "Observations":
         """With one change to both tables of outcomes."""
@@ -137,6 +137,8 @@ class Observations(NamedTuple):
         recent = self._replace(outcomes=newer(self.outcomes, earlier.outcomes))
         if self.long_outcomes and earlier.long_outcomes:
             recent = recent._replace(long_outcomes=newer(self.long_outcomes, earlier.long_outcomes))
-        if self.unlisted and earlier.unlisted:
-            recent = recent._replace(unlisted=RewardSums(*map(jnp.subtract, self.unlisted, earlier.unlisted)))
+        if self.extra_rewards and earlier.extra_rewards:
+            recent = recent._replace(
+                extra_rewards=RewardSums(*map(jnp.subtract, self.extra_rewards, earlier.extra_rewards))
+            )
         return recent

@@ -144,10 +144,15 @@ class _Trial:
 
 def _checked(ending: _Ending) -> _Ending:
     ending = jax.device_get(ending)
-    floats = [leaf for leaf in jax.tree.leaves(ending.agent_state) if jnp.issubdtype(leaf.dtype, jnp.floating)]
+    with_nan = [
+        f"state{jax.tree_util.keystr(path)}"
+        for path, leaf in jax.tree.leaves_with_path(ending.agent_state)
+        if jnp.issubdtype(leaf.dtype, jnp.floating) and np.isnan(leaf).any()
+    ]
+    nan_advice = "look for 0 / 0 at untried pairs, and for arithmetic on the -inf of actions that are not allowed"
     faults = {
         "it chose an action that is not allowed, or no distribution; mask with task.allowed": ending.illegal.any(),
-        "its state holds NaN; look for 0 / 0 or inf - inf at unvisited pairs": any(np.isnan(x).any() for x in floats),
+        f"its state holds NaN, in {', '.join(with_nan)}; {nan_advice}": with_nan,
         "its planner did not converge; look for NaN in its inputs": ending.failures.any(),
     }
     for fault, is_found in faults.items():
@@ -164,7 +169,7 @@ def _model(shift: float = 0, stretch: float = 1, allowed: np.ndarray | None = No
     )
 
 
-def _require(condition: Array | bool, message: str) -> None:
+def _require(condition: object, message: str) -> None:
     if not condition:
         raise AssertionError(message)
 
@@ -215,10 +220,10 @@ _CHECKS: dict[str, _Check] = {
     "lasts through a long run": _lasts,
 }
 _CHECKS_ON_VARIANTS: dict[str, _Check] = {
-    "plays only allowed actions": lambda trial: trial.visits(_model(allowed=_ALLOWED)),
+    "handles actions that are not allowed": lambda trial: trial.visits(_model(allowed=_ALLOWED)),
     "handles any reward range": _reward_ranges,
     "handles one state and one action": lambda trial: trial.visits(MDP.from_arrays([[[1]]], [[0.25]])),
-    "has one law on sparse and dense models": _same_law,
+    "acts alike on sparse and dense models": _same_law,
 }
 
 
@@ -242,4 +247,6 @@ def _explain(error: Exception) -> str:
     if isinstance(error, jax.errors.TracerArrayConversionError):
         return "it hands a traced array to NumPy; use jax.numpy"
     first_line = str(error).split("\n")[0]
+    if isinstance(error, TypeError) and "None" in first_line:
+        first_line += '. If that None is task.horizon, give the class settings = ("episodic",)'
     return first_line if isinstance(error, AssertionError | ValueError) else f"{type(error).__name__}: {first_line}"

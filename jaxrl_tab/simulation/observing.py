@@ -20,9 +20,9 @@ def observations(setup: Setup, run: Run, *, by_step: bool) -> Observations:
     # Gaussian rewards are added up in float64, since their means must then be hidden.
     seen = _of_all_models(setup, run, is_pooled, jnp.float64 if noise else setup.methods.precision)
     if noise:
-        seen = seen._replace(unlisted=noise)
+        seen = seen._replace(extra_rewards=noise)
         sums = RewardSums(seen.reward_sums, seen.squared_reward_sums)
-        seen = seen._replace(unlisted=sums).with_outcomes(lambda rows: rows._replace(rewards=0 * rows.rewards))
+        seen = seen._replace(extra_rewards=sums).with_outcomes(lambda rows: rows._replace(rewards=0 * rows.rewards))
     if seen.long_pairs is not None:
         is_tried = setup.sampler.visits(run.counts).reshape(-1, setup.task.allowed.size).any(0)
         seen = seen._replace(long_pairs=jnp.where(is_tried[seen.long_pairs], seen.long_pairs, is_tried.size))
@@ -44,6 +44,6 @@ def _of_all_models(setup: Setup, run: Run, is_pooled: bool, dtype: Any) -> Obser
         counts = arrays.fold(jnp.add, counts, -2)
     if setup.all_samplers is not None:
         seen = jax.vmap(lambda sampler, counts: sampler.observations(counts, dtype))(setup.all_samplers, counts)
-        return seen.with_outcomes(Outcomes.side_by_side)
+        return seen.with_outcomes(Outcomes.pooled)
     seen = sampler.observations(counts, dtype)
-    return seen.with_outcomes(Outcomes.side_by_side) if is_pooled and sampler.is_staged else seen
+    return seen.with_outcomes(Outcomes.pooled) if is_pooled and sampler.is_staged else seen

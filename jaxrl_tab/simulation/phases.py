@@ -173,7 +173,8 @@ def _at_least_one(limit: Array) -> Array:
 
 
 def _legal_policy(policy: Array, task: Task) -> tuple[Array, Array]:
-    policies.check_shape("Plan.policy", policy, *task.sizes, task.horizon)
+    sizes = f"S = {task.n_states}, A = {task.n_actions}" + (f", H = {task.horizon}" if task.horizon else "")
+    policies.check_shape(f"Plan.policy (for {sizes})", policy, *task.sizes, task.horizon)
     if policies.is_deterministic(policy):
         return legal_actions(policy, task.allowed)
     weights = jnp.where(task.allowed & (policy > 0), arrays.floats(policy), 0)

@@ -58,7 +58,10 @@ class Schedule:
         if self.horizon is None and "average" not in agent.settings:
             raise ValueError(f"{name} is an episodic agent: give horizon and episodes instead of steps")
         if self.horizon is not None and "episodic" not in agent.settings:
-            raise ValueError(f"{name} is an average-reward agent: give steps instead of horizon and episodes")
+            raise ValueError(
+                f"{name} is an average-reward agent: give steps instead of horizon and episodes. An episodic agent's "
+                'class has settings = ("episodic",)'
+            )
         for field in dataclasses.fields(agent):
             if "interval" in field.metadata and np.ndim(value := getattr(agent, field.name)):
                 checks.scalar(f"{name}'s {field.name}", value)
