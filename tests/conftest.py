@@ -5,7 +5,7 @@ import matplotlib
 import pytest
 from hypothesis import settings
 
-from jaxrl_tab.experiments import programs
+from jaxrl_tab.experiments.running import programs
 
 # On a GPU, workers and child processes must share its memory.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import jax
 
-from jaxrl_tab.experiments import engine
+from jaxrl_tab.experiments.running import engine
 
 
 @contextlib.contextmanager

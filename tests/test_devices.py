@@ -8,9 +8,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import jaxrl_tab as jt
 from jaxrl_tab import agents
-from jaxrl_tab.experiments import blocks, devices, engine
-from jaxrl_tab.experiments.cells import Cell
-from jaxrl_tab.experiments.sweep import Sweep
+from jaxrl_tab.experiments.running import blocks, devices, pacing
+from jaxrl_tab.experiments.running.pairings import Pairing
+from jaxrl_tab.experiments.running.sweep import Sweep
 from jaxrl_tab.simulation.schedule import Schedule
 
 RIVER = jt.envs.riverswim()
@@ -25,16 +25,16 @@ def test_the_main_job_in_the_flat_loop_whatever_the_block(monkeypatch):
     with jt.accelerator_settings():
         options = {"steps": 10**6, "checkpoints": [10**5], "device": jax.default_backend()}
         crowd = sweep(seeds=48, **options).squeeze()
-        monkeypatch.setattr(engine, "_CALL_SECONDS", 0.002)  # Many pauses.
+        monkeypatch.setattr(pacing, "_CALL_SECONDS", 0.002)  # Many pauses.
         few = sweep(seeds=[40, 3], **options).squeeze()
     assert_allclose(crowd["pseudo_regret"].mean("seed"), [27_700, 66_200], rtol=0.07)
     assert_allclose(crowd["phases"].mean("seed"), [86, 97], rtol=0.03)
     assert_array_equal(few["regret"], crowd["regret"].sel(seed=[40, 3]))
 
 
-def cells_of(agent, seeds, **length):
+def pairings_of(agent, seeds, **length):
     schedule = Schedule.of(*(length.get(name) for name in ("steps", "horizon", "episodes", "checkpoints")))
-    return Sweep({"river": RIVER}, {"a": agent}, seeds, schedule, None, False, "auto")._cells()
+    return Sweep({"river": RIVER}, {"a": agent}, seeds, schedule, None, False, "auto")._pairings()
 
 
 def test_an_accelerators_block_is_as_wide_as_the_sweep_and_the_memory_allow():
@@ -42,7 +42,7 @@ def test_an_accelerators_block_is_as_wide_as_the_sweep_and_the_memory_allow():
         def __init__(self, size):
             self.memory_stats = lambda: {"bytes_limit": size}
 
-    setup = cells_of(agents.UCRL2(), 1, steps=10**6)[0].setup
+    setup = pairings_of(agents.UCRL2(), 1, steps=10**6)[0].setup
     with jt.accelerator_settings():
         assert [blocks.width(setup, 40, runs, Card(60e9)) for runs in (1, 200, 131_072)] == [1, 256, 131_072]
         assert 1000 < blocks.width(setup, 40, 131_072, Card(1e9)) < 20_000
@@ -55,7 +55,7 @@ def with_a_gpu(monkeypatch):
     monkeypatch.setattr(devices, "local", lambda platform: cpus[:1] if platform in ("cpu", "gpu") else ())
     monkeypatch.setattr(devices, "cores", lambda: 16)
     monkeypatch.setattr(devices, "accelerator", lambda: "gpu")
-    monkeypatch.setattr(Cell, "_device", cpus[0])
+    monkeypatch.setattr(Pairing, "_device", cpus[0])
 
 
 @pytest.mark.parametrize(
@@ -70,7 +70,7 @@ def with_a_gpu(monkeypatch):
     ],
 )
 def test_each_part_goes_where_it_should_be_faster_unless_told_or_begun(agent, seeds, length, platform, with_a_gpu):
-    cells, other = cells_of(agent, seeds, **length), {"cpu": "gpu", "gpu": "cpu"}[platform]
+    pairings, other = pairings_of(agent, seeds, **length), {"cpu": "gpu", "gpu": "cpu"}[platform]
     for device, saved, expected in [
         ("auto", [], platform),
         (other, [], other),
@@ -78,7 +78,7 @@ def test_each_part_goes_where_it_should_be_faster_unless_told_or_begun(agent, se
         (platform, [other], platform),
         ("auto", ["tpu"], platform),
     ]:
-        assert devices.place(cells, seeds, device, [saved])[0].platform == expected
+        assert devices.place(pairings, seeds, device, [saved])[0].platform == expected
 
 
 def test_a_result_records_its_device_and_a_resume_is_told(tmp_path, monkeypatch):

@@ -16,8 +16,8 @@ from matplotlib.backends.backend_pdf import PdfPages
 from numpy.testing import assert_allclose
 
 from jaxrl_tab import cli, plots, statistics
-from jaxrl_tab.experiments import results
-from jaxrl_tab.experiments.latex import Entry
+from jaxrl_tab.experiments.analysing.latex import Entry
+from jaxrl_tab.experiments.storing import results
 
 STEPS = np.array([10, 100, 1000, 100_000])
 AGENTS = ["mine:Bonus", "ucrl2:scale=0.1", "psrl"]

@@ -6,7 +6,7 @@ import pytest
 import xarray as xr
 
 import jaxrl_tab as jt
-from jaxrl_tab.experiments import results
+from jaxrl_tab.experiments.storing import caveats, results
 from tests.test_cli import command  # noqa: F401
 
 pytestmark = pytest.mark.usefixtures("quick_compilation")
@@ -67,7 +67,7 @@ def test_tuned_results_keep_their_choices():
     data = jt.join([*pieces, run(agents="ucrl2:delta=0.5")])
     assert data["chosen"].values.tolist() == [[piece["chosen"].item(), ""] for piece in pieces]
     assert data["tuning_score"].isnull().values.tolist() == [[False, False, True], [False, True, False]]
-    assert sum("edge of its grid" in message for message in results.concerns(data)) == 2
+    assert sum("edge of its grid" in message for message in caveats.of_result(data)) == 2
 
 
 def test_tables_of_different_sizes_are_padded():

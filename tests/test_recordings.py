@@ -9,8 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import jaxrl_tab as jt
 from jaxrl_tab import agents
-from jaxrl_tab.experiments import specs
-from jaxrl_tab.experiments.recordings import final_state
+from jaxrl_tab.experiments.describing import agent_specs
 from tests.counting import runs_played
 from tests.test_saved_work import interrupted_sweep
 
@@ -84,12 +83,12 @@ def test_more_phases_than_usual_are_all_recorded(data):
 
 def test_a_final_state_is_rebuilt(data):
     run = data.sel(env="river", seed=1)
-    state = final_state(run.sel(agent="clockwork"), Clockwork(), RIVER)
+    state = jt.final_state(run.sel(agent="clockwork"), Clockwork(), RIVER)
     assert state["starts"].tolist() == [147, 149] and state["starts"].dtype == np.int64
     assert state["key"] == jax.random.key(7)
-    assert final_state(run.sel(agent="counter"), Counter(), RIVER) == {"starts": 150}
+    assert jt.final_state(run.sel(agent="counter"), Counter(), RIVER) == {"starts": 150}
     with pytest.raises(ValueError, match="not of Clockwork"):
-        final_state(run.sel(agent="counter"), Clockwork(), RIVER)
+        jt.final_state(run.sel(agent="counter"), Clockwork(), RIVER)
 
 
 def test_recordings_survive_resuming_extending_and_merging(data, tmp_path, monkeypatch):
@@ -133,7 +132,7 @@ def test_a_request_that_cannot_be_met_is_refused_before_any_run(options, message
 
 
 def test_a_static_parameter_sets_a_shape_and_tells_agents_apart():
-    wide = specs.build_agent(f"{__name__}:Clockwork:window=3e0")
+    wide = agent_specs.build_agent(f"{__name__}:Clockwork:window=3e0")
     assert repr(wide) == "Clockwork(window=3)" and jax.tree.leaves(wide) == []
     data = jt.sweep({"river": RIVER}, {"2": Clockwork(), "3": wide}, seeds=1, steps=6, record=["agent_state"]).squeeze()
     assert_array_equal(data["agent_state.starts"], [[3, 5, np.nan], [1, 3, 5]])

@@ -8,7 +8,7 @@ import jax
 import pytest
 
 import jaxrl_tab as jt
-from jaxrl_tab.experiments import revisions
+from jaxrl_tab.experiments.storing import revisions
 
 RECORD = Path(__file__).parent / "fixtures" / "revision.json"
 # One agent for each of the simulator's loops, and one that samples.
@@ -32,7 +32,7 @@ def behaviour():
 
 @pytest.mark.skipif(jax.default_backend() != "cpu", reason="the runs were recorded on a CPU")
 def test_runs_and_defaults_are_those_recorded_for_this_revision():
-    advice = "update experiments/revisions.py as it describes, and then run: python -m tests.test_revision"
+    advice = "update experiments/storing/revisions.py as it describes, and then run: python -m tests.test_revision"
     assert behaviour() == json.loads(RECORD.read_text()), advice
 
 
@@ -49,8 +49,8 @@ def test_runs_and_defaults_are_those_recorded_for_this_revision():
         ("q-learning", {}, 10**7, True),
     ],
 )
-def test_only_cells_whose_law_has_changed_are_outdated(algorithm, settings, steps, changed):
-    changes = revisions.changes_to(revisions.Facts(algorithm, settings, 6, steps))
+def test_only_pairings_whose_law_has_changed_are_outdated(algorithm, settings, steps, changed):
+    changes = revisions.changes_to(revisions.Traits(algorithm, settings, 6, steps))
     assert bool(changes) == changed and all(change.revision <= revisions.REVISION for change in changes)
 
 

@@ -18,14 +18,17 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import jaxrl_tab as jt
 from jaxrl_tab import agents
-from jaxrl_tab.experiments import engine, hosts, parts, provenance, results, revisions, store
+from jaxrl_tab.experiments.running import engine, hosts
+from jaxrl_tab.experiments.storing import parts, provenance, results, revisions, store
 from jaxrl_tab.formats import files
+from jaxrl_tab.primitives import backends
 from tests.counting import runs_played
 
 RIVER = jt.envs.riverswim()
 FAMILY = jt.stack([RIVER.starting_at(state) for state in range(3)])
 NOW = revisions.REVISION
 TWO = {"ucrl2": agents.UCRL2(), "timid": agents.UCRL2(scale=2)}
+lacks_gap_regret = pytest.mark.filterwarnings("ignore:gap_regret is NaN")
 FIXTURES = Path(__file__).parent / "fixtures"
 posix = pytest.mark.skipif(os.name != "posix", reason="uses POSIX signals, locks or permissions")
 
@@ -138,17 +141,18 @@ def test_other_software_resumes_and_extends_and_each_run_keeps_its_provenance(ou
     xr.testing.assert_identical(data, jt.load_results(out))
 
 
-def test_the_store_tells_where_each_cells_saved_runs_were_played(out, monkeypatch):
+def test_the_store_tells_where_each_pairings_saved_runs_were_played(out, monkeypatch):
     sweep(out=out)
     found, resume = [], store.Store.resume
     monkeypatch.setattr(store.Store, "resume", lambda s: (resume(s), found.extend(map(s.saved_provenances, (0, 1)))))
     sweep(out=out, agents=TWO)
-    assert [[(entry.platform, entry.precision) for entry in cell] for cell in found] == [
+    assert [[(entry.platform, entry.precision) for entry in pairing] for pairing in found] == [
         [(jax.default_backend(), "float32")],
         [],
     ]
 
 
+@lacks_gap_regret
 def test_a_result_of_format_1_is_extended_but_a_changed_algorithm_is_played_again(out, played):
     shutil.copy(FIXTURES / "result_v1.nc", out)
     old, raw = jt.load_results(out), xr.load_dataset(out)
@@ -164,6 +168,7 @@ def test_a_result_of_format_1_is_extended_but_a_changed_algorithm_is_played_agai
 
 @pytest.mark.parametrize(("psrl", "revision"), [(agents.PSRL(), NOW), (agents.PSRL(prior=1), 1)])
 @pytest.mark.filterwarnings("ignore:some runs")
+@lacks_gap_regret
 def test_runs_under_an_old_default_count_only_where_it_is_asked_for(out, psrl, revision):
     shutil.copy(FIXTURES / "result_v1_family.nc", out)
     data = sweep(out=out, envs={"f": FAMILY}, agents={"ucrl2": agents.UCRL2(), "psrl": psrl}, seeds=2)
@@ -197,12 +202,25 @@ def test_regret_against_a_wrong_optimum_is_not_kept(out, played):
     assert played == [6, 6]
 
 
+@lacks_gap_regret
 def test_a_result_of_format_2_opens_and_extends(out, played):
     shutil.copy(FIXTURES / "result_v2.nc", out)
     old = jt.load_results(out)
     data = sweep(out=out, envs={"river": RIVER, "f": FAMILY}, seeds=3)
     assert played == [4] and "shared_streams" not in data.coords
     assert_array_equal(data["regret"][:, :, :2], old["regret"])
+    earlier, now = json.loads(data.attrs["provenances"])
+    assert [earlier] == json.loads(old.attrs["provenances"]) and now["backend"] == backends.current()
+
+
+def test_a_shard_that_names_no_back_end_merges_with_one_that_does():
+    first, second = (sweep(shard=(i, 2)) for i in range(2))
+    (entry,) = json.loads(first.attrs["provenances"])
+    first.attrs["provenances"] = json.dumps([{key: value for key, value in entry.items() if key != "backend"}])
+    data = jt.merge([first, second])
+    assert [entry.get("backend") for entry in json.loads(data.attrs["provenances"])] == [None, backends.current()]
+    assert data["provenance"].values.ravel().tolist() == [0, 1] * 3
+    assert_array_equal(data["regret"], sweep()["regret"])
 
 
 @posix

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import jaxrl_tab as jt
-from jaxrl_tab.experiments import specs
+from jaxrl_tab.experiments.describing import agent_specs, model_specs, specs
 
 pytestmark = pytest.mark.usefixtures("quick_compilation")
 
@@ -93,21 +93,21 @@ def test_nothing_means_the_default_and_mappings_merge(load):
         details: Off
     """)
     assert study.agents == ["ucrl2:delta=0.1,scale=3", "ucrl2:delta=0.2,scale=2"]
-    models = map(specs.build_environment, (*study.envs, "garnet:n_states=5,communicating=false"))
+    models = map(model_specs.build_environment, (*study.envs, "garnet:n_states=5,communicating=false"))
     np.testing.assert_array_equal(*(model.next_states for model in models))
 
 
 def test_a_word_is_read_as_its_parameter_needs(tmp_path):
     source = "import jaxrl_tab as jt\nclass Mine(jt.agents.Random):\n    mode: str = 'on'\n    greedy: bool = True\n"
     (tmp_path / "switched.py").write_text(source)
-    agent = specs.build_agent("switched:Mine:mode=off,greedy=off", tmp_path)
+    agent = agent_specs.build_agent("switched:Mine:mode=off,greedy=off", tmp_path)
     assert agent.mode == "off" and agent.greedy is False
     with pytest.raises(ValueError, match="greedy must be true or false"):
-        specs.build_agent("switched:Mine:greedy=nope", tmp_path)
+        agent_specs.build_agent("switched:Mine:greedy=nope", tmp_path)
     (tmp_path / "m.csv").write_text("s,a,next,p,r\n0,0,0,0.5,1\n")
     for word, message in ("off", "sum to 0.5"), ("nope", "normalize must be"):
         with pytest.raises(ValueError, match=message):
-            specs.build_environment(f"m.csv:normalize={word}", tmp_path)
+            model_specs.build_environment(f"m.csv:normalize={word}", tmp_path)
 
 
 OWN = """import jax, jaxrl_tab as jt
@@ -128,9 +128,9 @@ def test_an_environment_of_ones_own_takes_a_grid(tmp_path):
     short, long, family = sweep.envs.values()
     assert (short.n_states, long.n_states, long.rewards.max()) == (4, 6, 0.5)
     assert [parameters["length"] for parameters in sweep.family_parameters.values()] == [4, 6, None]
-    built_in = specs.build_environment("garnet:n_states=3,branching=2,count=2,seed=3")
+    built_in = model_specs.build_environment("garnet:n_states=3,branching=2,count=2,seed=3")
     np.testing.assert_array_equal(family.probabilities, built_in.probabilities)
-    assert specs.build_environment("own_envs:river:length=3,initial=2", tmp_path).initial[2] == 1
+    assert model_specs.build_environment("own_envs:river:length=3,initial=2", tmp_path).initial[2] == 1
     for text, message in {
         "rivr": "did you mean 'river'",
         "river": "needs length",
@@ -140,17 +140,17 @@ def test_an_environment_of_ones_own_takes_a_grid(tmp_path):
         "nothing": "must return an MDP, not NoneType",
     }.items():
         with pytest.raises(ValueError, match=message):
-            specs.build_environment(f"own_envs:{text}", tmp_path)
+            model_specs.build_environment(f"own_envs:{text}", tmp_path)
 
 
 def test_each_study_gets_the_module_beside_it(tmp_path):
     for size in 3, 4:
         (folder := tmp_path / str(size)).mkdir()
         (folder / "twin.py").write_text(f"import jaxrl_tab as jt\nmake = lambda: jt.envs.riverswim({size})")
-        assert specs.build_environment("twin:make", folder).n_states == size
+        assert model_specs.build_environment("twin:make", folder).n_states == size
     (tmp_path / "queue.py").write_text("make = print")
     with pytest.raises(ValueError, match=r"already has a module named queue.*rename"):
-        specs.build_environment("queue:make", tmp_path)
+        model_specs.build_environment("queue:make", tmp_path)
 
 
 def test_objects_and_names_are_entries():
@@ -167,10 +167,24 @@ def test_objects_and_names_are_entries():
         jt.Study(**BASE | {"agents": [river]})
 
 
+def test_a_grids_values_reach_the_function_whole():
+    def drawn(table, note):
+        received.append((table, note))
+        return jt.envs.riverswim()
+
+    received, table = [], np.eye(2)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setitem(jt.envs.CATALOGUE, "drawn", drawn)
+        jt.Study(**BASE | {"envs": {"mine": {"name": "drawn", "table": [table], "note": "a,b=c"}}})
+    assert received == [(table, "a,b=c")]
+    study = jt.Study(**BASE | {"agents": {"name": "ucrl2:delta=0.5", "scale": np.float32([0.1])}})
+    assert [(agent.delta, agent.scale) for agent in study.sweep.agents.values()] == [(0.5, 0.1)]
+
+
 def test_states_without_rows_are_named(tmp_path):
     (tmp_path / "m.csv").write_text("s,a,next,p,r\nplay,go,won,.5,1\nplay,go,out,.5,0\nout,go,out,1,0\n")
     with pytest.warns(jt.JaxrlTabWarning, match="no rows.*: 'won'$"):
-        specs.build_environment("m.csv", tmp_path)
+        model_specs.build_environment("m.csv", tmp_path)
 
 
 def test_a_figure_takes_an_integer_coordinate():
@@ -212,7 +226,10 @@ def test_any_study_is_accepted_or_gets_a_value_error(load, changes):
 )
 def test_a_spec_reads_back_what_was_written(name, parameters):
     text = ":".join(filter(None, [name, ",".join(f"{key}={value}" for key, value in parameters.items())]))
-    assert specs.Spec.parse(text) == (name, parameters)
+    spec = specs.Spec.of(text)
+    assert (spec.name, spec.parameters()) == (name, parameters)
+    at_a_point = specs.Spec.of(name).with_parameters(parameters)
+    assert at_a_point == spec
 
 
 @given(
@@ -222,7 +239,7 @@ def test_a_spec_reads_back_what_was_written(name, parameters):
     )
 )
 def test_any_string_builds_or_gets_a_value_error(pieces):
-    for build, kind in (specs.build_agent, jt.agents.Agent), (specs.build_environment, jt.MDP):
+    for build, kind in (agent_specs.build_agent, jt.agents.Agent), (model_specs.build_environment, jt.MDP):
         try:
             assert isinstance(build("".join(pieces)), kind)
         except ValueError as error:

@@ -16,7 +16,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import jaxrl_tab as jt
 from jaxrl_tab import agents
-from jaxrl_tab.experiments import engine, results
+from jaxrl_tab.experiments.running import pacing
+from jaxrl_tab.experiments.storing import results
 from tests.counting import compilations, launches, runs_played
 from tests.helpers import assert_same_mean, finish, keys, start_command
 
@@ -46,9 +47,9 @@ def test_the_main_jobs_runs_are_one_kernel_on_a_cpu():
     assert 0 < launches(lambda: river_sweep(seeds=8, steps=10**6, checkpoints=[10**5], device="cpu")) < 3000
 
 
-def test_a_seeds_result_depends_on_nothing_but_its_own_cell(monkeypatch, on_cpu):
+def test_a_seeds_result_depends_on_nothing_but_its_own_pairing(monkeypatch, on_cpu):
     crowd = river_sweep(seeds=150, agents={"other": agents.UCRL2(scale=0.3), "ucrl2": agents.UCRL2()})
-    monkeypatch.setattr(engine, "_CALL_SECONDS", 0.0002)  # Many pauses.
+    monkeypatch.setattr(pacing, "_CALL_SECONDS", 0.0002)  # Many pauses.
     alone = river_sweep(seeds=[149, 2**32 + 1, 1])
     assert_array_equal(alone["regret"][0, 0, [0, 2]], crowd["regret"][0, 1, [149, 1]])
     assert (alone["regret"][0, 0, 1] != alone["regret"][0, 0, 2]).any()
@@ -56,7 +57,7 @@ def test_a_seeds_result_depends_on_nothing_but_its_own_cell(monkeypatch, on_cpu)
     assert_allclose(run.regret, alone["regret"][0, 0, 2], atol=0.05)
 
 
-def test_cells_of_one_shape_share_one_compilation():
+def test_pairings_of_one_shape_share_one_compilation():
     class Mine(agents.UCRL2):
         pass
 

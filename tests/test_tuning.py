@@ -5,7 +5,8 @@ import pytest
 import xarray as xr
 
 import jaxrl_tab as jt
-from jaxrl_tab.experiments import results, sweep, tuning
+from jaxrl_tab.experiments.running import sweep, tuning
+from jaxrl_tab.experiments.storing import caveats
 from tests.test_cli import command  # noqa: F401
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*edge of its grid")
@@ -122,7 +123,7 @@ def test_the_command_prints_the_choice_and_the_result_repeats_itself(command, tm
     xr.testing.assert_identical(jt.Study(**json.loads(data.attrs["study"])).run(), data)
     assert "cannot be cut into shards" in command("sweep s.yaml --shard 0/2 --out p.nc")[2]
     failed = data.assign_coords(tuning_planner_failures=data["tuning_planner_failures"] + [0, 3])
-    assert "ucrl2:scale=1: while it was being tuned, its planner failed to converge 3" in results.concerns(failed)[-1]
+    assert "ucrl2:scale=1: while it was being tuned, its planner failed to converge 3" in caveats.of_result(failed)[-1]
 
 
 @pytest.mark.parametrize(

@@ -1,19 +1,30 @@
-"""The command line. Nothing heavy is imported until a command runs, so help is instant."""
+"""The command line. Nothing heavy is imported until a command runs, so help is instant.
+
+app          every command and its options
+learning     `run` and `sweep`
+pooling      `merge` and `join`
+reporting    `report`
+plotting     `plot`
+solving      `solve`
+listing      `list`
+options      reading what was typed for an option
+output       tables, warnings and figures on their way out
+signals      stopping on Ctrl-C or SIGTERM
+caching      keeping what JAX compiles between commands
+"""
 
 import gc
 import io
 import sys
 import warnings
-from typing import Any
 
 import typer
 
 from jaxrl_tab.cli import signals
 from jaxrl_tab.cli.app import app
 
-_OBJECTS_BETWEEN_COLLECTIONS = (
-    100_000  # At the usual few hundred, importing and tracing spend a fifth of their time there.
-)
+# At the usual few hundred, importing and tracing spend a fifth of their time in the garbage collector.
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000
 
 
 def main() -> None:
@@ -32,7 +43,7 @@ def main() -> None:
     sys.exit(status)
 
 
-def _show_warning(message: Any, *_: Any, **__: Any) -> None:
+def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
     """One line, without the place in our source."""
     from jaxrl_tab.cli import output
 

@@ -76,7 +76,7 @@ def run(
     }
     kept = [name.strip() for names in record or () for name in names.split(",")]
     described = {"envs": env, "agents": agent, "details": details, "record": kept, "precision": precision}
-    learning.run(numbers, out, plot, overwrite, device, **described)
+    learning.run(described, numbers, out=out, plot=plot, overwrite=overwrite, device=device)
 
 
 @app.command()
@@ -98,7 +98,8 @@ def sweep(
     """Run a study file, with grids, families of models and tuning."""
     from jaxrl_tab.cli import learning
 
-    learning.sweep(study, out, plot, shard, overwrite, device, (coordinator, processes, process_id))
+    cluster = learning.Cluster(coordinator=coordinator, processes=processes, process_id=process_id)
+    learning.sweep(study, cluster, out=out, plot=plot, shard=shard, overwrite=overwrite, device=device)
 
 
 @app.command()
@@ -108,9 +109,9 @@ def merge(
     overwrite: Overwrite = False,
 ) -> None:
     """Put the shards of one study together."""
-    from jaxrl_tab.cli import analysis
+    from jaxrl_tab.cli import pooling
 
-    analysis.merge(shards, out, overwrite)
+    pooling.merge(shards, out, overwrite)
 
 
 @app.command()
@@ -120,9 +121,9 @@ def join(
     overwrite: Overwrite = False,
 ) -> None:
     """Put together results that hold different environments, agents or seeds."""
-    from jaxrl_tab.cli import analysis
+    from jaxrl_tab.cli import pooling
 
-    analysis.join(results, out, overwrite)
+    pooling.join(results, out, overwrite)
 
 
 @app.command()
@@ -154,14 +155,25 @@ def report(
     booktabs: Annotated[bool, Option("--booktabs", help="Give the matrix the rules of that LaTeX package.")] = False,
 ) -> None:
     """Print means with intervals, quantiles, paired comparisons and the growth of regret."""
-    from jaxrl_tab.cli import analysis
+    from jaxrl_tab.cli import reporting
 
     if table == "matrix":
-        analysis.matrix(result, form, variable, level, label or [], best, transpose, booktabs)
+        reporting.matrix(
+            result,
+            form=form,
+            variable=variable,
+            level=level,
+            label=label or [],
+            best=best,
+            transpose=transpose,
+            booktabs=booktabs,
+        )
     elif label or best != "lowest" or transpose or booktabs:
         raise ValueError("--label, --best, --transpose and --booktabs need --table matrix")
     else:
-        analysis.report(result, table, form, variable, baseline, window, level)
+        reporting.report(
+            result, table=table, form=form, variable=variable, baseline=baseline, window=window, level=level
+        )
 
 
 @app.command()
@@ -198,10 +210,12 @@ def plot(
     overwrite: Overwrite = False,
 ) -> None:
     """Draw a result, with a panel for each environment."""
-    from jaxrl_tab.cli import analysis
+    from jaxrl_tab.cli import plotting
 
-    look = analysis.Look(size, columns, font_size, legend, label or [], style or [])
-    analysis.plot(
+    look = plotting.Look(
+        size=size, columns=columns, font_size=font_size, legend=legend, labels=label or [], styles=style or []
+    )
+    plotting.plot(
         result,
         out,
         overwrite,
@@ -239,7 +253,15 @@ def solve(
     """Solve a model exactly, in float64, for average reward by default. Exits with 1 if it did not converge."""
     from jaxrl_tab.cli import solving
 
-    if not solving.solve(env, discount, horizon, total, hardness, as_json, method, max_iterations, plot, overwrite):
+    question = solving.Question.checked(
+        discount=discount,
+        horizon=horizon,
+        is_total=total,
+        with_hardness=hardness,
+        method=method,
+        max_iterations=max_iterations,
+    )
+    if not solving.solve(env, question, as_json=as_json, plot=plot, overwrite=overwrite):
         raise typer.Exit(1)
 
 

@@ -1,4 +1,4 @@
-"""Keep compiled programs between commands."""
+"""Keep what JAX compiles between commands, such as the planners. A sweep's own programs are in `program_cache`."""
 
 import contextlib
 import glob
@@ -13,8 +13,8 @@ import platformdirs
 
 from jaxrl_tab.formats import files
 
-_MAX_BYTES = 2**29
-_CACHE_ERROR = r"Error (reading|writing) persistent compilation cache entry for '(.*?)'"
+_MAX_BYTES = 2**29  # As much again as the sweeps' programs may take.
+_CACHE_ERROR = r"Error (?P<doing>reading|writing) persistent compilation cache entry for '(?P<program>.*?)'"
 
 
 def keep_compilations() -> None:
@@ -35,10 +35,10 @@ def _heal_on_warnings(folder: Path) -> None:
     """JAX warns of a damaged entry, but never replaces one. Removed at the warning, it is written afresh."""
     show = warnings.showwarning
 
-    def heal_or_show(message: Any, *details: Any, **options: Any) -> None:
+    def heal_or_show(message: Warning | str, *details: Any, **options: Any) -> None:
         found = re.match(_CACHE_ERROR, str(message))
         with contextlib.suppress(OSError):
-            if found and _remove_damaged(folder, found[2] if found[1] == "reading" else None):
+            if found and _remove_damaged(folder, found["program"] if found["doing"] == "reading" else None):
                 return
         show(message, *details, **options)
 

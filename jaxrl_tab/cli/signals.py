@@ -10,7 +10,10 @@ import signal
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from typing import Any, NoReturn
+from types import FrameType
+from typing import NoReturn
+
+_SIGNAL_STATUS = 128  # A shell reports a process that a signal ended by this plus the signal's number.
 
 
 def stopping_at_once() -> contextlib.AbstractContextManager:
@@ -21,11 +24,11 @@ def stopping_at_once() -> contextlib.AbstractContextManager:
 @contextlib.contextmanager
 def stopping_cleanly(message: str = "interrupted") -> Iterator[None]:
     """Within this context, either signal raises `KeyboardInterrupt`, and the process ends on leaving it."""
-    from jaxrl_tab.experiments import interrupts
+    from jaxrl_tab.experiments.running import interrupts
 
     received = []
 
-    def interrupt(number: int, frame: Any) -> None:
+    def interrupt(number: int, frame: FrameType | None) -> None:
         received.append(number)
         raise KeyboardInterrupt
 
@@ -39,10 +42,11 @@ def stopping_cleanly(message: str = "interrupted") -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _handled_by(handler: Callable[[int, Any], Any]) -> Iterator[None]:
+def _handled_by(handler: Callable[[int, FrameType | None], None]) -> Iterator[None]:
     numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
     # A shell has its background jobs ignore Ctrl-C, which is not for us to undo.
-    previous = {n: signal.signal(n, handler) for n in numbers if signal.getsignal(n) not in (signal.SIG_IGN, None)}
+    ours = [number for number in numbers if signal.getsignal(number) not in (signal.SIG_IGN, None)]
+    previous = {number: signal.signal(number, handler) for number in ours}
     try:
         yield
     finally:
@@ -54,4 +58,4 @@ def _exit(number: int) -> NoReturn:
     """With the shell's status for a signal, and without waiting for threads or other hosts."""
     with contextlib.suppress(OSError, RuntimeError):  # The signal may have come in the middle of a write.
         sys.stdout.flush()
-    os._exit(128 + number)
+    os._exit(_SIGNAL_STATUS + number)
