@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import jaxrl_tab as jt
 from jaxrl_tab import agents
 from jaxrl_tab.experiments.describing import agent_specs
+from jaxrl_tab.experiments.storing import variables
 from tests.counting import runs_played
 from tests.test_saved_work import interrupted_sweep
 
@@ -63,6 +64,14 @@ EVERYTHING = {
 @pytest.fixture(scope="module")
 def data():
     return jt.sweep(**EVERYTHING)
+
+
+def test_the_table_of_variables_describes_what_is_written(data):
+    for name in data.variables.keys() & variables.TABLE.keys():
+        variable = variables.TABLE[name]
+        axes = tuple("step" if axis == variables.TIME else axis for axis in variable.axes if axis != "h")
+        assert data[name].dims == axes and np.issubdtype(data[name].dtype, variable.dtype), name
+    assert {variables.PHASE_RECORD + field for field in jt.PhaseRecord._fields} <= variables.TABLE.keys()
 
 
 def test_visits_and_array_reports_are_padded_across_models(data):

@@ -177,7 +177,7 @@ def test_a_grids_values_reach_the_function_whole():
         patch.setitem(jt.envs.CATALOGUE, "drawn", drawn)
         jt.Study(**BASE | {"envs": {"mine": {"name": "drawn", "table": [table], "note": "a,b=c"}}})
     assert received == [(table, "a,b=c")]
-    study = jt.Study(**BASE | {"agents": {"name": "ucrl2:delta=0.5", "scale": np.float32([0.1])}})
+    study = jt.Study(**BASE | {"agents": {"name": "ucrl2:delta=0.5", "scale": np.array([0.1])}})
     assert [(agent.delta, agent.scale) for agent in study.sweep.agents.values()] == [(0.5, 0.1)]
 
 

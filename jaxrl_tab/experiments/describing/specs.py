@@ -53,9 +53,9 @@ class Spec(NamedTuple):
     def with_parameters(self, parameters: Mapping[str, Any]) -> "Spec":
         """This spec at one point of a grid.
 
-        A number counts as it prints, so that `np.float32(0.1)` is the 0.1 that its label shows.
+        A number counts as its label shows it, so that the label alone repeats the setting. Other values stay whole.
         """
-        written = {key: str(value) if _is_number(value) else value for key, value in _that_count(parameters).items()}
+        written = {key: f"{value}" if _is_number(value) else value for key, value in _that_count(parameters).items()}
         return self._replace(text=spelled(self.text, parameters))._extended(written.items())
 
     def parameters(self, defaults: Mapping[str, Any] | None = None) -> dict[str, Any]:

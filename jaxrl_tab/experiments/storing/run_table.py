@@ -46,7 +46,7 @@ class RunTable:
 
     def __init__(self, n_runs: int) -> None:
         self.columns: dict[str, np.ndarray] = {}
-        self.provenance_indices = np.full(n_runs, variables.MISSING, variables.TABLE["provenance"].dtype)
+        self.provenance_indices: np.ndarray = np.full(n_runs, variables.MISSING, variables.TABLE["provenance"].dtype)
         """Each run's place in `provenances`, once it is done."""
         self.provenances: list[Provenance] = []
 

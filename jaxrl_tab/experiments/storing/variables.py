@@ -45,7 +45,7 @@ class Variable(NamedTuple):
     axes: tuple[str, ...]
     """There is no "h" without a horizon."""
     dtype: type
-    """A NumPy type. `np.integer` and `np.floating` leave the width open. `join` turns integers with gaps into floats."""
+    """A NumPy type. `np.integer` and `np.floating` leave the width open. `join` makes floats of integers with gaps."""
     meaning: str
 
     @property

@@ -77,7 +77,7 @@ def grid(
     ax.set_xlim(left=columns.min() - 0.5)
     ax.set_ylim(top=rows.min() - 0.5)
     if policy is not None:
-        names, lightness = _action_names(mdp, policy), np.ma.asarray(picture.norm(image))
+        names, lightness = _action_names(mdp, policy), np.asarray(picture.norm(image), float)
         for state, (row, column) in places.items() if len(places) <= _LABELLED_CELLS else ():
             colour = "black" if lightness[row, column] > _LIGHT_FROM else "white"
             symbol = _ARROWS.get(names[state].lower(), style.plain(names[state]))
