@@ -34,6 +34,7 @@ class Group:
         shape = programs.Shape(
             setup=example.shape,
             fingerprint=example.fingerprint,
+            backend=example.outline.backend,
             is_episodic=example.schedule.horizon is not None,
             n_checkpoints=n_checkpoints,
             width=self.width,
