@@ -83,8 +83,8 @@ def final_state(run: xr.Dataset, agent: Agent, mdp: Model) -> PyTree:
         >>> river, agent = jt.envs.riverswim(), jt.agents.QLearning()
         >>> data = jt.sweep({"river": river}, {"q": agent}, seeds=2, steps=100, record=["agent_state"])
         >>> agent_state = jt.final_state(data.sel(seed=0), agent, river)
-        >>> print(agent_state.values.shape, agent_state.visits.sum())
-        (6, 2) 100
+        >>> print(agent_state.visits.sum())  # Q-learning's own count of its steps.
+        100
     """
     run = results.with_all_axes(run)
     if run["provenance"].size != 1 or run["provenance"].item() < 0:
