@@ -207,7 +207,8 @@ def test_an_agent_with_a_python_callback_works_twice(folder):
                 lambda _: np.int32(0), jax.ShapeDtypeStruct((), jnp.int32), observation.state, vmap_method="sequential"
             )
 
-    assert_array_equal(sweep(Asking())[0], sweep(Asking())[0])
+    (first, _), (second, recompiled) = sweep(Asking()), sweep(Asking())
+    assert recompiled and (first == second).all()
 
 
 @posix
@@ -225,15 +226,14 @@ def test_nothing_is_kept_where_it_may_not_or_cannot_be(folder, obstacle, request
     def refuse(*_):
         raise PermissionError
 
-    program = tiny_program()
     if obstacle == "switched off":
         set_for_the_test(request, "jax_enable_compilation_cache", False)
     elif obstacle == "no folder":
         folder.write_text("a file in its place")
     else:  # Permissions would not stop root.
         monkeypatch.setattr(Path, "touch", refuse)
-    program_cache.save("mine", program, with_trees=True)
-    assert program_cache.load("mine", CPU) is None and not list(folder.parent.rglob("*.program"))
+    regret, compiled = sweep()
+    assert compiled and np.isfinite(regret).all() and not list(folder.parent.rglob("*.program"))
 
 
 def test_the_programs_used_longest_ago_make_way(folder, monkeypatch):
