@@ -1,5 +1,6 @@
 """The disk cache of compiled programs: it saves compiling, is never stale, and never stops a sweep."""
 
+import importlib
 import json
 import os
 import pkgutil
@@ -169,22 +170,19 @@ def test_a_constant_the_version_of_jax_and_the_switch_each_name_another_program(
 
 
 def test_the_digest_of_the_package_covers_every_module_that_is_traced(monkeypatch):
-    read = []
-    monkeypatch.setattr(code_digest, "digest", read.extend)
-    packages = (jt.agents, jt.confidence, sys.modules["jaxrl_tab.primitives"], sys.modules["jaxrl_tab.simulation"])
-    loaded = {
-        info.name
-        for package in packages
-        for info in pkgutil.walk_packages(package.__path__, f"{package.__name__}.")
-        if info.name in sys.modules
-    }
-    for name in loaded:
-        monkeypatch.setattr(sys.modules[name], "MARK", name, raising=False)
+    marked = set()
+    for layer in "agents", "confidence", "primitives", "simulation":
+        package = importlib.import_module(f"jaxrl_tab.{layer}")
+        for info in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
+            monkeypatch.setattr(importlib.import_module(info.name), "MARK", info.name, raising=False)
+            marked.add(info.name)
+    digested = []
+    monkeypatch.setattr(code_digest, "digest", digested.extend)
     code_digest.of_package(blocks)
-    missed = {name.rpartition(".")[2] for name in loaded - {member[-1] for member in read if member[1] == "MARK"}}
-    never_traced_in_a_sweep = {"code_digest", "fingerprint", "concerns", "reference"}
-    other_ways_to_run = {"simulate", "contract", "rollout", "environment"}
-    assert missed <= never_traced_in_a_sweep | other_ways_to_run
+    missed = marked - {value for _, name, value in digested if name == "MARK"}
+    on_the_host = {"code_digest", "fingerprint", "concerns", "reference"}
+    not_used_by_sweeps = {"simulate", "contract", "narrow_counters", "rollout", "environment"}
+    assert {name.rpartition(".")[2] for name in missed} <= on_the_host | not_used_by_sweeps
 
 
 def test_a_truncated_or_garbled_file_is_replaced(folder):

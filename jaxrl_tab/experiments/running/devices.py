@@ -72,7 +72,7 @@ def place(pairings: Sequence[Pairing], n_seeds: int, device: str, saved: Sequenc
     def fastest(pairing: Pairing) -> str:
         if offered == host():
             return offered
-        if pairing.shape not in by_shape:  # Cells of one shape share their blocks, so they go together.
+        if pairing.shape not in by_shape:  # Pairings of one shape share their blocks, so they go together.
             runs = sizes[pairing.shape] * n_seeds
             pays = _estimate(pairing).favours_accelerator(
                 runs=runs, n_cores=cores(), n_accelerators=len(local(offered))

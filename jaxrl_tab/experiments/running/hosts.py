@@ -26,7 +26,7 @@ from jaxrl_tab.experiments.storing.run_table import LABEL, Rows, RunTable
 _PIECE_BYTES = 2**21  # Within the 4 MB that gRPC allows a message by default.
 _MAX_PROCESSES = 2**16
 _DATA, _FAILURE = b"=", b"!"  # The first byte of a message.
-_POLL_MILLISECONDS = 500  # Between two chances to notice Ctrl-C.
+_POLL_MILLISECONDS = 500  # The longest that Ctrl-C waits to be noticed.
 _START_SECONDS = 3600  # For the last host to start: on a busy cluster, importing alone can take minutes.
 _PARTING_SECONDS = 2  # For the others to save their runs: JAX aborts them once the first host has gone.
 _rounds = itertools.count()  # Every host makes the same exchanges in the same order, so their counts agree.
