@@ -10,7 +10,7 @@ from opponents.numpy_psrl import numpy_psrl
 from timing import Row, Settings, race, seconds, size_of, sweep_of
 
 import jaxrl_tab as jt
-from jaxrl_tab.experiments import devices
+from jaxrl_tab.experiments.running import devices
 
 # The agent, the model, the seeds for each two cores, and the length of a run.
 _PLANNERS = [

@@ -8,7 +8,7 @@ from sandbox import CAN_PIN, Sandbox
 from timing import Row, Settings, seconds
 
 import jaxrl_tab as jt
-from jaxrl_tab.experiments import devices
+from jaxrl_tab.experiments.running import devices
 
 
 def cores(settings: Settings) -> Iterator[Row]:

@@ -18,8 +18,9 @@ import numpy as np
 from jax.experimental import topologies
 
 import jaxrl_tab as jt
-from jaxrl_tab.experiments import blocks
-from jaxrl_tab.experiments.cells import Cell, Environment
+from jaxrl_tab.experiments.running import blocks
+from jaxrl_tab.experiments.running.environments import Environment
+from jaxrl_tab.experiments.running.pairings import Pairing
 from jaxrl_tab.simulation.schedule import Schedule
 
 _H100 = """
@@ -72,9 +73,9 @@ def _labelled(turns: collections.Counter | None) -> Iterator[None]:
 def _block(agent: Any, mdp: jt.MDP, runs: int, length: dict[str, Any]) -> list[Any]:
     """The arguments with which a sweep would advance its block to the end."""
     schedule = Schedule.of(*map(length.get, ("steps", "horizon", "episodes", "checkpoints")))
-    cell = Cell(Environment.all_of({"model": mdp}, schedule)[0], agent, schedule, None, False, "auto", "cpu")
-    setups, stops = jax.tree.map(lambda leaf: np.stack([leaf] * runs), (cell.setup, schedule.stops))
-    measured = blocks.jitted(tuple(jax.devices("cpu")[:1])).start(setups, cell.keys(np.arange(runs)), stops)
+    pairing = Pairing(Environment.all_of({"model": mdp}, schedule)[0], agent, schedule, None, False, "auto", "cpu")
+    setups, stops = jax.tree.map(lambda leaf: np.stack([leaf] * runs), (pairing.setup, schedule.stops))
+    measured = blocks.jitted(tuple(jax.devices("cpu")[:1])).start(setups, pairing.keys(np.arange(runs)), stops)
     return [setups, measured, stops, np.full(runs, 2**60)]
 
 

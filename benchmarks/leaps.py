@@ -11,7 +11,7 @@ from opponents.baseline import load_baseline
 from timing import Row, Settings, outcome, race, seconds, sweep_of
 
 import jaxrl_tab as jt
-from jaxrl_tab.experiments import devices
+from jaxrl_tab.experiments.running import devices
 
 _RACED_STEPS = 10**7  # The opponents take every step, so on longer runs their time is that of these, scaled up.
 

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import jaxrl_tab as jt
 from jaxrl_tab import MDP
-from jaxrl_tab.experiments import entries, specs, study
+from jaxrl_tab.experiments.describing import entries, model_specs
 from jaxrl_tab.mdp import changing, is_family, long_rows, require_one, unstack
 
 pytestmark = pytest.mark.usefixtures("quick_compilation")
@@ -221,7 +221,7 @@ def test_a_damaged_archive_is_refused(changes, message, tmp_path):
 def built(envs, folder=Path()):
     """The models that a study's `envs` stand for, by label."""
     return {
-        setting.label: study._model(setting, folder)
+        setting.label: setting.build_model(folder)
         for setting in entries.settings_of("envs", entries.expand("envs", envs))
     }
 
@@ -249,7 +249,7 @@ def test_every_way_to_name_a_switching_model(tmp_path):
 
 
 def test_a_family_or_a_grid_among_the_models_stands_for_its_members():
-    members = [specs.build_environment(f"garnet:n_states=5,seed={seed}") for seed in range(3)]
+    members = [model_specs.build_environment(f"garnet:n_states=5,seed={seed}") for seed in range(3)]
     grid = {"name": "staged", "models": [{"name": "garnet", "n_states": 5, "seed": [0, 1, 2]}]}
     for model in built(["staged:models=[garnet:n_states=5,count=3]", grid]).values():
         assert_same_bits(model, jt.staged(members))
@@ -259,8 +259,8 @@ def test_a_function_of_a_key_makes_a_family_of_changing_models(tmp_path):
     (tmp_path / "stages.py").write_text(
         "import jax, jaxrl_tab as jt\ndef make(key): return jt.staged(jax.vmap(jt.envs.garnet)(jax.random.split(key)))"
     )
-    family = specs.build_environment("stages:make:count=3,initial=1", tmp_path)
-    assert_same_bits(unstack(family)[2], specs.build_environment("stages:make:seed=2,initial=1", tmp_path))
+    family = model_specs.build_environment("stages:make:count=3,initial=1", tmp_path)
+    assert_same_bits(unstack(family)[2], model_specs.build_environment("stages:make:seed=2,initial=1", tmp_path))
 
 
 @pytest.mark.parametrize(

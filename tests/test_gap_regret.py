@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import jaxrl_tab as jt
 from jaxrl_tab import agents
-from jaxrl_tab.experiments import results
+from jaxrl_tab.experiments.storing import results
 from jaxrl_tab.simulation.reference import Reference
 from jaxrl_tab.simulation.schedule import Schedule
 from tests.helpers import deterministic

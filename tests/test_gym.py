@@ -7,7 +7,7 @@ import scipy.stats
 from numpy.testing import assert_allclose
 
 import jaxrl_tab as jt
-from jaxrl_tab.experiments import specs
+from jaxrl_tab.experiments.describing import model_specs
 from jaxrl_tab.mdp import long_rows
 
 pytestmark = pytest.mark.usefixtures("quick_compilation")
@@ -110,14 +110,14 @@ def test_a_wrappers_own_table_counts():
 
 @pytest.mark.parametrize(("word", "outcomes"), [("off", 1), ("No", 1), ("0", 1), ("ON", 3)])
 def test_a_word_reaches_gymnasium_as_a_boolean(word, outcomes):
-    assert specs.build_environment(f"gym:FrozenLake-v1:is_slippery={word}").n_outcomes == outcomes
+    assert model_specs.build_environment(f"gym:FrozenLake-v1:is_slippery={word}").n_outcomes == outcomes
 
 
 def test_other_arguments_reach_gymnasium_as_their_defaults_kind():
-    assert specs.build_environment("gym:FrozenLake-v1:reward_schedule=(5,-1,0)").reward_range.tolist() == [-1, 5]
+    assert model_specs.build_environment("gym:FrozenLake-v1:reward_schedule=(5,-1,0)").reward_range.tolist() == [-1, 5]
     for setting in "is_slippery=flase", "is_slippery=n", "is_slippery=~", "success_rate=half":
         with pytest.raises(ValueError, match=f"{setting.split('=')[0]} must be"):
-            specs.build_environment(f"gym:FrozenLake-v1:{setting}")
+            model_specs.build_environment(f"gym:FrozenLake-v1:{setting}")
 
 
 def test_an_environment_samples_long_rows_and_gaussian_rewards():

@@ -13,8 +13,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import jaxrl_tab as jt
 from jaxrl_tab import agents
-from jaxrl_tab.experiments import blocks
-from jaxrl_tab.experiments.cells import Cell, Environment
+from jaxrl_tab.experiments.running import blocks
+from jaxrl_tab.experiments.running.environments import Environment
+from jaxrl_tab.experiments.running.pairings import Pairing
 from jaxrl_tab.primitives import backends, counts
 from jaxrl_tab.simulation import excursions, methods
 from jaxrl_tab.simulation.schedule import Schedule
@@ -224,10 +225,12 @@ def test_rewards_that_float32_cannot_tell_apart_are_learned():
 def test_a_step_agent_copies_its_tables_once_in_a_call_and_not_once_in_a_chunk():
     """So a long horizon costs time and memory in proportion to its tables."""
     schedule = Schedule.of(None, 10**4, 2, 1)
-    cell = Cell(Environment.all_of({"m": RIVER}, schedule)[0], agents.QLearning(), schedule, None, False, "auto", "cpu")
+    pairing = Pairing(
+        Environment.all_of({"m": RIVER}, schedule)[0], agents.QLearning(), schedule, None, False, "auto", "cpu"
+    )
     with jax.enable_x64(True), jax.default_device(jax.devices("cpu")[0]):
-        setups, stops = jax.tree.map(lambda leaf: leaf[None], (cell.setup, schedule.stops))
+        setups, stops = jax.tree.map(lambda leaf: leaf[None], (pairing.setup, schedule.stops))
         programs = blocks.jitted(tuple(jax.devices("cpu")[:1]))
-        course = programs.start.eval_shape(setups, cell.keys(np.arange(1)), stops)
+        course = programs.start.eval_shape(setups, pairing.keys(np.arange(1)), stops)
         memory = programs.advance.lower(setups, course, stops, np.array([1])).compile().memory_analysis()
     assert memory.temp_size_in_bytes < 1.5 * memory.argument_size_in_bytes

@@ -14,7 +14,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import jaxrl_tab as jt
 from jaxrl_tab import MDP, cli
 from jaxrl_tab.cli import caching
-from jaxrl_tab.experiments import specs
+from jaxrl_tab.experiments.describing import model_specs
 
 pytestmark = pytest.mark.usefixtures("quick_compilation")
 
@@ -157,7 +157,7 @@ def test_a_keyword_that_a_file_cannot_take_is_named(tmp_path):
     for name in "m.csv", "m.npz":
         jt.save(jt.envs.riverswim(), tmp_path / name)
         with pytest.raises(ValueError, match=r"'intial' \(did you mean 'initial'"):
-            specs.build_environment(f"{name}:intial=1", tmp_path)
+            model_specs.build_environment(f"{name}:intial=1", tmp_path)
     with pytest.raises(ValueError, match="keyword for an archive 'normalize'"):
         jt.load(tmp_path / "m.npz", normalize=True)
 
@@ -207,7 +207,7 @@ def test_a_table_keeps_every_digit(path):
 
 @pytest.mark.parametrize(("name", "advice"), [("m.xlsx", "pandas.read_excel"), ("m.mat", "scipy.io.loadmat")])
 def test_other_programs_files_are_refused_with_a_way_in(name, advice):
-    for load in jt.load, specs.build_environment:
+    for load in jt.load, model_specs.build_environment:
         with pytest.raises(ValueError, match=advice):
             load(name)
 

@@ -233,8 +233,8 @@ def _play(setup: Setup, words: Array, stop: Array) -> _Ending:
     return _Ending(run.time, driver.visits_to_pairs(setup, run), run.agent_state, run.illegal, run.failures)
 
 
+_one_run = jax.jit(_play, compiler_options={"xla_backend_optimization_level": 2})
 # These runs are over so soon that optimising their code would take most of the time.
-_one_run = jax.jit(_play, compiler_options={"xla_backend_optimization_level": 1})
 _many_runs = jax.jit(jax.vmap(_play, (None, 0, None)), compiler_options={"xla_backend_optimization_level": 0})
 
 

@@ -62,7 +62,7 @@ def recordable(mdp: Model) -> MDP:
     return mdp
 
 
-def usual_room(mdp: MDP, steps: int) -> int:
+def usual_capacity(mdp: MDP, steps: int) -> int:
     """Room for the phases of an agent that doubles its counts in each, as UCRL2 does."""
     return math.ceil(phase_bound(steps, mdp.n_states, mdp.n_actions)) + mdp.allowed.size
 

@@ -18,7 +18,7 @@ from jaxrl_tab.mdp import Model, changing, require_one
 from jaxrl_tab.primitives import backends, compiling, precision
 from jaxrl_tab.simulation import concerns, driver, sampler
 from jaxrl_tab.simulation.methods import Methods
-from jaxrl_tab.simulation.recording import PhaseRecord, PhaseRecorder, recordable, usual_room
+from jaxrl_tab.simulation.recording import PhaseRecord, PhaseRecorder, recordable, usual_capacity
 from jaxrl_tab.simulation.reference import Reference, as_edited
 from jaxrl_tab.simulation.run import seed_words
 from jaxrl_tab.simulation.schedule import Schedule, check_rewards
@@ -155,7 +155,7 @@ def _capacity_for_phases(request: bool | int, agent: Agent, mdp: Model, schedule
         raise ValueError("record_phases needs a phased agent in the average-reward setting")
     mdp = recordable(mdp)
     if request is True:
-        return usual_room(mdp, schedule.steps)
+        return usual_capacity(mdp, schedule.steps)
     return checks.count("record_phases", request, high=checks.MAX_TABLE_ENTRIES // 16)
 
 

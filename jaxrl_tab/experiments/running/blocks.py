@@ -15,7 +15,6 @@ from jaxtyping import Array, Bool, Int
 
 from jaxrl_tab import agents
 from jaxrl_tab.primitives import compiling
-from jaxrl_tab.primitives.backends import Backend
 from jaxrl_tab.simulation import driver, sampling
 from jaxrl_tab.simulation.driver import MeasuredRun
 from jaxrl_tab.simulation.run import Setup, seed_words
@@ -80,13 +79,11 @@ def width(setup: Setup, n_checkpoints: int, n_runs: int, device: jax.Device, rec
     return min(sampling.power_of_two(n_runs), _power_of_two_within(half_the_memory // run_bytes))
 
 
-def cpu_options(backend: Backend, *, is_episodic: bool) -> dict[str, Any]:
+def cpu_options() -> dict[str, Any]:
     """How XLA is to compile a block for a CPU."""
-    # Level 1 compiles in a quarter less time than the default of 3. Only plans for episodes run faster at level 2.
-    # But at level 1, LLVM aborts the process on some of the small kernels that the other back ends are made of.
-    level = 1 if backend is Backend.NATIVE_CPU and not is_episodic else 2
-    if jax.config.values["jax_disable_most_optimizations"]:
-        level = 0
+    # Level 2 runs as fast as the default of 3, and compiles in a tenth less time. Level 1 would save as much again,
+    # but there LLVM aborts the process on some programs.
+    level = 0 if jax.config.values["jax_disable_most_optimizations"] else 2
     return {"xla_cpu_prefer_vector_width": _VECTOR_BITS, "xla_backend_optimization_level": level}
 
 

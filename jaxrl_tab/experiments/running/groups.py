@@ -34,8 +34,6 @@ class Group:
         shape = programs.Shape(
             setup=example.shape,
             fingerprint=example.fingerprint,
-            backend=example.outline.backend,
-            is_episodic=example.schedule.horizon is not None,
             n_checkpoints=n_checkpoints,
             width=self.width,
             devices=local_devices,
@@ -50,7 +48,7 @@ class Group:
             compiler.prepare(self.programs, "conclude")
 
     def blocks(self) -> Iterator[np.ndarray]:
-        """The runs of width_per_device block."""
+        """The runs of each block."""
         left = self.runs
         while len(left):
             size = min(self._size(len(left)), self.width) if self.plays_in_turn else self.width

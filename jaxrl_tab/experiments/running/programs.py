@@ -18,7 +18,6 @@ from jaxrl_tab.agents.fingerprint import traced_as
 from jaxrl_tab.experiments.running import blocks, devices, program_cache
 from jaxrl_tab.experiments.running.pacing import Timings
 from jaxrl_tab.experiments.running.pairings import SetupShape
-from jaxrl_tab.primitives.backends import Backend
 
 _SHAPES_IN_MEMORY = 256  # Each holds memory maps, of which a process may have only so many.
 _tracing = threading.Lock()  # Tracing holds Python's own lock, so two at once would only finish both late.
@@ -30,8 +29,6 @@ class Shape(NamedTuple):
     setup: SetupShape
     fingerprint: str | None
     """Of a user's agent."""
-    backend: Backend
-    is_episodic: bool
     n_checkpoints: int
     width: int
     devices: tuple[jax.Device, ...]
@@ -79,9 +76,7 @@ class Programs:
         key = program_cache.key(name, package, repr(hardware), content)
         program = program_cache.load(key, shape.devices, lowered)
         if program is None:
-            options = (
-                blocks.cpu_options(shape.backend, is_episodic=shape.is_episodic) if device.platform == "cpu" else None
-            )
+            options = blocks.cpu_options() if device.platform == "cpu" else None
             program = (lowered or self._lowered(name, package)).compile(options)
             program_cache.save(key, program, with_trees=is_built_in)
         return program

@@ -30,7 +30,7 @@ from jaxrl_tab.formats import files
 from jaxrl_tab.mdp import Model, changing
 from jaxrl_tab.simulation.concerns import JaxrlTabWarning
 from jaxrl_tab.simulation.methods import PRECISIONS
-from jaxrl_tab.simulation.recording import recordable, usual_room
+from jaxrl_tab.simulation.recording import recordable, usual_capacity
 from jaxrl_tab.simulation.schedule import Schedule, check_rewards
 
 _PROGRAMS_MADE_EARLY = 8  # Before it is known which of them this shard or host needs.
@@ -306,4 +306,4 @@ def _phase_capacity(pairing: Pairing) -> int:
         return 0
     with naming(pairing.environment.label):
         model = recordable(pairing.environment.mdp)
-    return pairing.schedule.steps if pairing.plans_every_episode else usual_room(model, pairing.schedule.steps)
+    return pairing.schedule.steps if pairing.plans_every_episode else usual_capacity(model, pairing.schedule.steps)
