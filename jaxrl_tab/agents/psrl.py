@@ -31,6 +31,8 @@ class PSRL(PhasedAgent[NoState]):
 
         r ~ Normal(the sum of its rewards / (visits + v), variance v / (visits + v))
 
+    and clipped to the reward range, which holds every mean. A negative draw would keep a whole phase from exploring.
+
     The paper is about episodes, and `EpisodicPSRL` follows it. This agent has the phases of `UCRL2`. It was checked
     against the code of statisticalRL.
 
@@ -98,7 +100,7 @@ def _plan_for_a_sampled_model(key: PRNGKeyArray, statistics: Statistics, prior: 
         rewards = posterior.beta_rewards(reward_key, statistics)
     else:
         sample = posterior.normal_rewards(reward_key, statistics)
-        rewards = sample.means + sample.noise
+        rewards = jnp.clip(sample.means + sample.noise, 0, 1)
     # With a confidence set that holds only one model, extended value iteration is plain value iteration.
     return optimistic_plan(statistics, rewards, transitions.expectation, tolerance=1 / statistics.time)
 

@@ -14,7 +14,7 @@ from jaxrl_tab.simulation import rewards
 from jaxrl_tab.simulation.sampler import tables_of
 
 _MASS = 2.0**32 * (1 - 2.0**-14)  # What a row's probabilities are scaled to. The rest is room for their rounding.
-_TRIES = 4  # Each word misses the row with a chance of 2^-14, so that all of them do with one of 2^-56.
+_TRIES = 4  # Each word misses the row with probability 2^-14, so that all of them do with 2^-56.
 
 
 def reset(mdp: Model, key: PRNGKeyArray) -> Int[Array, ""]:

@@ -80,7 +80,7 @@ class Excursions(NamedTuple):
         states = jnp.arange(chain.n_states, dtype=jnp.int32)
         moves = matrices.from_rows(chain.probabilities, chain.next_states)
         is_diagonal = states[:, None] == states
-        # Not 1 - P[s, s], in which a small chance of leaving would round away.
+        # Not 1 - P[s, s], in which a small probability of leaving would round away.
         elsewhere = jnp.where(chain.next_states == states[:, None], 0, chain.probabilities).T
         leaving = _GIVING_UP + matrices.combine_rows(jnp.ones(len(elsewhere)), elsewhere)
         equations = jnp.where(states == anchor, is_diagonal, jnp.where(is_diagonal, leaving, -moves))

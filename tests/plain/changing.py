@@ -48,7 +48,7 @@ def gaussian_psrl(world):
     def plan(c, rng):
         precision = 1 + c.visits / world.std**2
         p, r = plain.sampled_rows(c, rng), rng.normal(c.paid / world.std**2 / precision, precision**-0.5)
-        return plain.greedy(plain.evi(c, r, lambda s, a, u: p[s, a] @ u, 1 / c.t)[2], c.visits)
+        return plain.greedy(plain.evi(c, r.clip(0, 1), lambda s, a, u: p[s, a] @ u, 1 / c.t)[2], c.visits)
 
     return plan
 
