@@ -1,3 +1,4 @@
+import gc
 import os
 
 import jax
@@ -9,6 +10,7 @@ from jaxrl_tab.experiments.running import programs
 
 # On a GPU, workers and child processes must share its memory.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+gc.set_threshold(200_000)  # Tracing makes many objects, and collecting them often takes a tenth of the time.
 matplotlib.use("Agg")
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
@@ -19,10 +21,10 @@ def private_compilation_cache(tmp_path_factory, worker_id):
     """Workers and child processes share what they compile, in a folder that is new for each test run."""
     folder = tmp_path_factory.getbasetemp()
     folder = (folder if worker_id == "master" else folder.parent) / "compiled"
-    for name, value in ("dir", str(folder)), ("max_size", 2**31):
-        jax.config.update(f"jax_compilation_cache_{name}", value)
-        os.environ[f"JAX_COMPILATION_CACHE_{name.upper()}"] = str(value)
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+    # With a bound on its size, JAX would read through the whole folder at each write.
+    jax.config.update("jax_compilation_cache_dir", str(folder))
+    os.environ["JAX_COMPILATION_CACHE_DIR"] = str(folder)
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.15)
 
 
 @pytest.fixture(scope="module", autouse=True)

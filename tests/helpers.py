@@ -6,6 +6,7 @@ import jax
 import numpy as np
 
 import jaxrl_tab as jt
+from jaxrl_tab.cli import solving
 
 
 def deterministic(following, rewards, **options):
@@ -37,6 +38,12 @@ def assert_same_mean(ours, theirs, errors=4.5):
     ours, theirs = np.asarray(ours, float), np.asarray(theirs, float)
     error = np.sqrt(ours.var(0, ddof=1) / len(ours) + theirs.var(0, ddof=1) / len(theirs))
     assert (abs(ours.mean(0) - theirs.mean(0)) <= errors * error + 1e-6).all(), (ours.mean(0), theirs.mean(0), error)
+
+
+def solve_command(model, *, as_json=False, **asked):
+    """`jaxrl-tab solve` in this process. True if it converged."""
+    question = solving.Question(None, None, is_total=False, with_hardness=False, method="auto", max_iterations=None)
+    return solving.solve(str(model), question._replace(**asked), as_json=as_json, plot=None, overwrite=False)
 
 
 def start_command(*arguments, cwd=None, **environment):

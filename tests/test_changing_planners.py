@@ -10,11 +10,11 @@ from numpy.testing import assert_allclose
 
 import jaxrl_tab as jt
 from jaxrl_tab import MDP
-from jaxrl_tab.cli import caching, solving
+from jaxrl_tab.cli import caching
 from jaxrl_tab.experiments.describing import model_specs
 from jaxrl_tab.planning import evaluation
 from tests import counting
-from tests.helpers import random_arrays
+from tests.helpers import random_arrays, solve_command
 from tests.plain import planning as plain
 
 pytestmark = pytest.mark.usefixtures("quick_compilation")
@@ -87,13 +87,7 @@ def test_what_does_not_fit_a_changing_model_is_refused():
 def test_the_command_solves_stages_and_each_stretch(monkeypatch, capsys):
     def solved(model, as_json):
         monkeypatch.setattr(model_specs, "build_environment", lambda _: model)
-        assert solving.solve(
-            "model",
-            solving.Question(None, None, False, False, "auto", None),
-            as_json=as_json,
-            plot=None,
-            overwrite=False,
-        )
+        assert solve_command("model", as_json=as_json)
         return capsys.readouterr().out
 
     monkeypatch.setattr(caching, "keep_compilations", lambda: None)

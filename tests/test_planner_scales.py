@@ -12,9 +12,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import jaxrl_tab as jt
 from jaxrl_tab import MDP
-from jaxrl_tab.cli import caching, solving
+from jaxrl_tab.cli import caching
 from jaxrl_tab.planning.solvers import METHODS
-from tests.helpers import deterministic, random_arrays
+from tests.helpers import deterministic, random_arrays, solve_command
 from tests.plain import planning as plain
 from tests.planner_paths import path  # noqa: F401
 
@@ -81,7 +81,7 @@ def test_a_short_hitting_time_survives_beside_a_long_one():
 def test_the_command_prints_small_values_beside_a_huge_one(tmp_path, capsys, monkeypatch):
     monkeypatch.setattr(caching, "keep_compilations", lambda: None)
     jt.save(infeasible(-1e30), tmp_path / "m.csv")
-    assert solving.solve(str(tmp_path / "m.csv"), "0.9", None, False, True, False, "auto", None, None, False)
+    assert solve_command(tmp_path / "m.csv", discount=0.9, with_hardness=True)
     out = capsys.readouterr().out
     assert [line.split()[1] for line in out.splitlines()[2:5]] == ["-1e+31", "18", "20"]
     assert "least action gap: 0.8\n" in out

@@ -7,8 +7,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import jaxrl_tab as jt
 from jaxrl_tab import MDP
-from jaxrl_tab.cli import caching, solving
-from tests.helpers import random_arrays
+from jaxrl_tab.cli import caching
+from tests.helpers import random_arrays, solve_command
 from tests.plain import planning as plain
 from tests.planner_paths import path  # noqa: F401
 
@@ -138,11 +138,10 @@ def test_the_gradient_of_the_gamblers_probability_of_winning():
 @pytest.mark.usefixtures("path")
 def test_the_command_solves_cliff_walking_and_names_an_endless_state(capsys, monkeypatch):
     monkeypatch.setattr(caching, "keep_compilations", lambda: None)
-    rest = {"with_hardness": False, "method": "auto", "max_iterations": None, "plot": None, "overwrite": False}
-    assert solving.solve("gym:CliffWalking-v1", None, None, is_total=True, as_json=True, **rest)
+    assert solve_command("gym:CliffWalking-v1", is_total=True, as_json=True)
     answer = json.loads(capsys.readouterr().out)
     assert (answer["criterion"], answer["from_start"]) == ("total reward", -13)
-    assert not solving.solve("riverswim", "1", None, is_total=False, as_json=False, **rest)
+    assert not solve_command("riverswim", discount=1)
     assert "state '0' is inf" in capsys.readouterr().err
 
 

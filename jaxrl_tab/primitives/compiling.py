@@ -52,6 +52,15 @@ def on_host(*, float64: bool) -> Iterator[None]:
         yield
 
 
+def optimization_level() -> int:
+    """How hard XLA is to optimise a run for a CPU, unless the user has asked JAX to compile quickly.
+
+    Level 2 runs as fast as the default of 3, and compiles in a tenth less time. Level 1 would save as much again, but
+    there LLVM aborts the process on some programs.
+    """
+    return 0 if jax.config.values["jax_disable_most_optimizations"] else 2
+
+
 def as_one_kernel(compute: Callable[[], T]) -> T:
     """Return `compute()`, compiled as one native function on a CPU if all its operations allow it.
 

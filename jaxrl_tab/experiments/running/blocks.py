@@ -81,10 +81,10 @@ def width(setup: Setup, n_checkpoints: int, n_runs: int, device: jax.Device, rec
 
 def cpu_options() -> dict[str, Any]:
     """How XLA is to compile a block for a CPU."""
-    # Level 2 runs as fast as the default of 3, and compiles in a tenth less time. Level 1 would save as much again,
-    # but there LLVM aborts the process on some programs.
-    level = 0 if jax.config.values["jax_disable_most_optimizations"] else 2
-    return {"xla_cpu_prefer_vector_width": _VECTOR_BITS, "xla_backend_optimization_level": level}
+    return {
+        "xla_cpu_prefer_vector_width": _VECTOR_BITS,
+        "xla_backend_optimization_level": compiling.optimization_level(),
+    }
 
 
 def jitted(devices: tuple[jax.Device, ...]) -> Jitted:
