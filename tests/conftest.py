@@ -6,6 +6,7 @@ import matplotlib
 import pytest
 from hypothesis import settings
 
+from jaxrl_tab.cli import caching
 from jaxrl_tab.experiments.running import programs
 
 # On a GPU, workers and child processes must share its memory.
@@ -25,6 +26,11 @@ def private_compilation_cache(tmp_path_factory, worker_id):
     jax.config.update("jax_compilation_cache_dir", str(folder))
     os.environ["JAX_COMPILATION_CACHE_DIR"] = str(folder)
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.15)
+
+
+@pytest.fixture(autouse=True)
+def commands_leave_that_cache_on(monkeypatch):
+    monkeypatch.setattr(caching, "keep_no_more", lambda: None)
 
 
 @pytest.fixture(scope="module", autouse=True)

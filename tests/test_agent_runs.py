@@ -72,8 +72,15 @@ def program(setting):
     return jax.jit(jax.vmap(run, (None, None, 0)))
 
 
+PLAYED = {}
+
+
 def runs(agent, mdp=RIVER, setting=None, seed=0):
-    return jax.device_get(program(setting or agent.settings[0])(agent, mdp, keys(RUNS, seed)))
+    """Many tests read the same runs, so they are kept: each with its model, so that no other can take its id."""
+    setting = setting or agent.settings[0]
+    if (job := (agent, id(mdp), setting, seed)) not in PLAYED:
+        PLAYED[job] = mdp, jax.device_get(program(setting)(agent, mdp, keys(RUNS, seed)))
+    return PLAYED[job][1]
 
 
 def late_regret(result):

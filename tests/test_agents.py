@@ -25,9 +25,13 @@ from tests.plain.agents import P, R
 pytestmark = pytest.mark.usefixtures("quick_compilation")
 
 HORIZON, STEPS = 3, 100_000
+ONE_OF_EACH_KIND = "ucrl2", "rmax-e", "q-learning"
 
 
-@pytest.mark.parametrize("name", agents.CATALOGUE)
+@pytest.mark.parametrize(
+    "name",
+    [pytest.param(name, marks=() if name in ONE_OF_EACH_KIND else pytest.mark.thorough) for name in agents.CATALOGUE],
+)
 def test_the_contract(name):
     agent = agents.CATALOGUE[name]()
     assert len(jt.check_agent(agent)) == 7 * len(agent.settings)

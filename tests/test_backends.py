@@ -92,6 +92,7 @@ def test_the_compiled_program_is_one_kernel_unless_the_switch_is_off(monkeypatch
         (jt.agents.RMaxE(m=5), {"horizon": 3, "episodes": 300}),
     ],
 )
+@pytest.mark.thorough
 def test_each_loop_plays_the_same_run_without_native_loops(agent, length, monkeypatch):
     def counts(switch):
         monkeypatch.setenv(NATIVE_LOOPS_SWITCH, switch)

@@ -139,7 +139,11 @@ class Watcher(agents.PhasedAgent):
         return {name: getattr(statistics, name) for name in names} | {"std": statistics.task.reward_std}
 
 
-@pytest.mark.parametrize("shaped", [contextlib.nullcontext, jt.accelerator_settings], ids=["cpu", "accelerator"])
+@pytest.mark.parametrize(
+    "shaped",
+    [contextlib.nullcontext, pytest.param(jt.accelerator_settings, marks=pytest.mark.thorough)],
+    ids=["cpu", "accelerator"],
+)
 def test_gaussian_sums_have_the_law_of_single_draws_at_any_length(shaped, float64):
     # Two outcomes that pay -1 and 3, so a reward is 1 + 2 * (a random sign) + 3 * (a normal number).
     model = jt.MDP.from_transitions(
@@ -234,6 +238,7 @@ def test_long_rows_change_no_law(agent, length):
         assert_same_mean(getattr(ours, field), getattr(theirs, field))
 
 
+@pytest.mark.thorough
 def test_one_reset_row_among_12000_states_runs_in_little_memory():
     n_states = 12_000
     onward = scipy.sparse.eye_array(n_states, k=1, format="lil")

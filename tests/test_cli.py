@@ -226,7 +226,10 @@ assert [is_cached(jax.lax.sin) for _ in range(2)] == [False, True]
 next(folder.glob("*-atime")).unlink()
 assert [is_cached(jax.lax.cos) for _ in range(3)][-1]
 """
-    environment = os.environ | {"JAX_COMPILATION_CACHE_DIR": str(tmp_path)}
+    environment = os.environ | {
+        "JAX_COMPILATION_CACHE_DIR": str(tmp_path),
+        "JAX_COMPILATION_CACHE_MAX_SIZE": "9999999",
+    }
     done = subprocess.run([sys.executable, "-c", script, tmp_path], env=environment, capture_output=True, text=True)
     assert done.returncode == 0 and "Warning" not in done.stderr, done.stderr
 

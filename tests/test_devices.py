@@ -21,6 +21,7 @@ def sweep(**options):
     return jt.sweep({"river": RIVER}, {"ucrl2": agents.UCRL2()}, **{"seeds": 3, "steps": 1000} | options)
 
 
+@pytest.mark.thorough
 def test_the_main_job_in_the_flat_loop_whatever_the_block(monkeypatch):
     with jt.accelerator_settings():
         options = {"steps": 10**6, "checkpoints": [10**5], "device": jax.default_backend()}

@@ -37,6 +37,7 @@ def scratch_folder(tmp_path, monkeypatch):
         ("baselines", {"steps": 100, "agents": ["ucrl2"]}),
     ],
 )
+@pytest.mark.thorough
 def test_an_example_draws_its_figure(name, size, tmp_path):
     runpy.run_path(ROOT / "examples" / f"{name}.py")["main"](seeds=2, **size)
     assert (tmp_path / f"{name}.png").stat().st_size > 10_000

@@ -54,6 +54,7 @@ def test_solvers_and_evaluators_match_brute_force():
             assert solution.converged and abs(solution[0] - truth).max() <= solution.error_bound + 1e-12
 
 
+@pytest.mark.thorough
 def test_what_is_built_on_the_solvers_matches_plain_references():
     mdp, p, r, allowed = problem(0)
     policy = np.array([0, 0, 1, 1, 1])

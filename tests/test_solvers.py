@@ -191,6 +191,7 @@ def test_a_long_river_whose_poor_policies_overflow(method, accuracy):
 
 
 @pytest.mark.usefixtures("path")
+@pytest.mark.thorough
 def test_a_large_multichain_model_is_solved_without_dense_matrices(float64):
     garnet = jt.envs.garnet(jax.random.key(0), 2100, 2, 3).on_host()
     twice = jax.tree.map(lambda leaf: np.concatenate([leaf, leaf]), garnet)
@@ -202,6 +203,7 @@ def test_a_large_multichain_model_is_solved_without_dense_matrices(float64):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads Linux's memory statistics")
+@pytest.mark.thorough
 def test_a_garnet_of_100_000_states_needs_under_two_gigabytes():
     script = """
 import jax, jaxrl_tab as jt

@@ -210,6 +210,7 @@ def start_hosts(*command_lines):
     return [start_command("sweep", *line, *flags, "--process-id", i) for i, line in enumerate(command_lines)]
 
 
+@pytest.mark.thorough
 def test_two_processes_extend_a_result_to_what_one_gives(study, tmp_path):
     jt.Study(envs="riverswim", agents="ucrl2:scale=1", seeds=7, steps=20_000).run(out=tmp_path / "r.nc")
     # The second host has a disk of its own, without the saved runs.
@@ -235,6 +236,7 @@ def test_a_host_that_fails_tells_the_others_why(study, tmp_path):
 
 
 @pytest.mark.skipif(os.name != "posix", reason="sends POSIX signals")
+@pytest.mark.thorough
 def test_a_sweep_that_is_interrupted_and_then_killed_resumes_bit_for_bit(tmp_path, played):
     (tmp_path / "s.yaml").write_text("envs: [riverswim]\nagents: [ucrl2]\nseeds: 100000\nsteps: 3e6\n")
     out = tmp_path / "r.nc"

@@ -138,7 +138,7 @@ def test_the_gradient_of_the_gamblers_probability_of_winning():
 @pytest.mark.usefixtures("path")
 def test_the_command_solves_cliff_walking_and_names_an_endless_state(capsys, monkeypatch):
     monkeypatch.setattr(caching, "keep_compilations", lambda: None)
-    assert solve_command("gym:CliffWalking-v1", is_total=True, as_json=True)
+    assert solve_command("gym:CliffWalking-v1", discount=1, is_total=True, as_json=True)
     answer = json.loads(capsys.readouterr().out)
     assert (answer["criterion"], answer["from_start"]) == ("total reward", -13)
     assert not solve_command("riverswim", discount=1)

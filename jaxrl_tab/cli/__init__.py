@@ -40,6 +40,7 @@ def main() -> None:
         status = _complain(f"{error.format_message()} See --help.")
     except (ValueError, OSError, ImportError, MemoryError) as error:
         status = _complain(str(error) or type(error).__name__)
+    gc.freeze()  # So that Python does not search all those objects for garbage on its way out.
     sys.exit(status)
 
 

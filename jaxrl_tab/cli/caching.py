@@ -2,6 +2,7 @@
 
 import contextlib
 import glob
+import math
 import os
 import re
 import warnings
@@ -29,6 +30,11 @@ def keep_compilations() -> None:
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
     if folder := jax.config.values["jax_compilation_cache_dir"]:
         _heal_on_warnings(Path(folder))
+
+
+def keep_no_more() -> None:
+    """Stop adding to JAX's cache. A sweep keeps its programs itself, and writing them twice would only slow it."""
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", math.inf)
 
 
 def _heal_on_warnings(folder: Path) -> None:

@@ -96,9 +96,14 @@ def _run_and_report(
         checks.count("the number of panels for --plot", len(study.envs), high=MAX_PANELS)
         if out is not None and out.resolve() == plot.resolve():
             raise ValueError("--out and --plot name the same file")
-    # What is needed after the runs is imported while the first program compiles, when Python is idle.
     later = ["scipy.special", *(["h5netcdf"] if out else []), *(["matplotlib.figure"] if plot else [])]
-    study.sweep.while_compiling = lambda: [importlib.import_module(name) for name in later]
+
+    def once_the_models_are_solved() -> None:
+        caching.keep_no_more()
+        for name in later:  # They are needed after the runs, and Python is idle while the first program compiles.
+            importlib.import_module(name)
+
+    study.sweep.while_compiling = once_the_models_are_solved
     extended = out is not None and out.exists()
     interrupted = "interrupted" + ("; the same command resumes from the finished runs" if out else "")
     with signals.stopping_cleanly(interrupted), _saved_work_notes() as notes:

@@ -14,7 +14,7 @@ from jaxtyping import Array, Bool, Int, PyTree
 
 from jaxrl_tab.agents.base import Agent
 from jaxrl_tab.mdp import MDP, Model, Staged, require_one
-from jaxrl_tab.primitives import backends, compiling
+from jaxrl_tab.primitives import backends
 from jaxrl_tab.simulation import driver, sampler
 from jaxrl_tab.simulation.methods import Methods
 from jaxrl_tab.simulation.narrow_counters import LONG_STEPS, narrow_counters
@@ -139,9 +139,7 @@ class _Trial:
                 stop += -stop % (self.horizon or 1)  # Whole episodes.
                 setup = reference.setup(self.agent, mdp, sampler.build(mdp), schedule, None, methods)
                 words = np.random.default_rng(0).integers(2**32, size=(self.seeds, 3, 2), dtype=np.uint32)
-                # A batch's runs are over so soon that optimising their code would take most of the time.
-                play = _program(batch=batch, level=0 if batch else compiling.optimization_level())
-                ending = play(setup, words if batch else words[0], stop)
+                ending = _many_runs(setup, words, stop) if batch else _one_run(setup, words[0], stop)
             yield _checked(ending)
 
 
@@ -236,10 +234,9 @@ def _play(setup: Setup, words: Array, stop: Array) -> _Ending:
     return _Ending(run.time, driver.visits_to_pairs(setup, run), run.agent_state, run.illegal, run.failures)
 
 
-@functools.cache
-def _program(*, batch: bool, level: int) -> Callable[[Setup, np.ndarray, int], _Ending]:
-    play = jax.vmap(_play, (None, 0, None)) if batch else _play
-    return jax.jit(play, compiler_options={"xla_backend_optimization_level": level})
+# These runs are over so soon that optimising their code would take most of the time.
+_jit = functools.partial(jax.jit, compiler_options={"xla_backend_optimization_level": 0})
+_one_run, _many_runs = _jit(_play), _jit(jax.vmap(_play, (None, 0, None)))
 
 
 def _explain(error: Exception) -> str:

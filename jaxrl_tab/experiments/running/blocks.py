@@ -81,10 +81,8 @@ def width(setup: Setup, n_checkpoints: int, n_runs: int, device: jax.Device, rec
 
 def cpu_options() -> dict[str, Any]:
     """How XLA is to compile a block for a CPU."""
-    return {
-        "xla_cpu_prefer_vector_width": _VECTOR_BITS,
-        "xla_backend_optimization_level": compiling.optimization_level(),
-    }
+    level = compiling.optimization_level()
+    return {"xla_cpu_prefer_vector_width": _VECTOR_BITS, "xla_backend_optimization_level": level}
 
 
 def jitted(devices: tuple[jax.Device, ...]) -> Jitted:

@@ -50,7 +50,8 @@ class Provenance(NamedTuple):
 
 def device_name(device: jax.Device) -> str:
     """The kind of device, in as much detail as its bits depend on."""
-    rounding = ", no FMA" if device.platform == "cpu" and not _cpu_fuses_multiply_add() else ""
+    rounds_twice = device.platform == "cpu" and not _cpu_fuses_multiply_add(compiling.optimization_level())
+    rounding = ", no FMA" if rounds_twice else ""
     return f"{device.device_kind} ({platform.machine()}{rounding})"
 
 
@@ -74,7 +75,8 @@ def from_json(text: str) -> list[Provenance]:
 
 
 @functools.cache
-def _cpu_fuses_multiply_add() -> bool:
+def _cpu_fuses_multiply_add(level: int) -> bool:
     """Whether XLA rounds a * a - b once or twice here. Only once keeps the last term of 1 + 2^-11 + 2^-24."""
+    excess = jax.jit(lambda a, b: a * a - b, compiler_options={"xla_backend_optimization_level": level})
     with compiling.on_host(float64=False):
-        return bool(jax.jit(lambda a, b: a * a - b)(np.float32(1 + 2**-12), np.float32(1 + 2**-11)))
+        return bool(excess(np.float32(1 + 2**-12), np.float32(1 + 2**-11)))
