@@ -134,8 +134,9 @@ class _Trial:
         methods = Methods.of(self.agent, mdp, schedule, "auto", self.backend)._replace(lanes=False)
         solve = Reference.of if self.agent.is_told_solution else Reference.blank  # Nothing here reads the regret.
         reference = solve(mdp, self.schedule(_STEPS))
+        edited = as_edited(self.agent, mdp, schedule, methods)  # It traces the agent, so it is made only once.
         for stop in stops:
-            with jax.enable_x64(True), as_edited(self.agent, mdp, schedule, methods):
+            with jax.enable_x64(True), edited:
                 stop += -stop % (self.horizon or 1)  # Whole episodes.
                 setup = reference.setup(self.agent, mdp, sampler.build(mdp), schedule, None, methods)
                 words = np.random.default_rng(0).integers(2**32, size=(self.seeds, 3, 2), dtype=np.uint32)
