@@ -26,18 +26,19 @@ class Backend(enum.StrEnum):
     NATIVE_CPU = "native-cpu"
     """One run after another, with each loop as one native function. That needs an undocumented attribute of XLA."""
     PLAIN_CPU = "plain-cpu"
-    """The same code without that attribute. It is several times slower, but needs nothing beyond JAX's own API."""
+    """The same code without that attribute. It is slower, but needs nothing beyond JAX's own API."""
     ACCELERATOR = "accelerator"
     """All runs in lockstep, in as few kernels as possible."""
 
     @classmethod
     def for_platform(cls, platform: str) -> "Backend":
         """The back end for JAX's "cpu", "gpu" or "tpu", unless one is in force."""
-        if _in_force.value or platform != "cpu":
-            return _in_force.value or cls.ACCELERATOR
-        switch = os.environ.get(NATIVE_LOOPS_SWITCH) or (
-            "on" if jax.__version_info__[:2] <= _NEWEST_TESTED_JAX else "off"
-        )
+        if _in_force.value:
+            return _in_force.value
+        if platform != "cpu":
+            return cls.ACCELERATOR
+        is_tested = jax.__version_info__[:2] <= _NEWEST_TESTED_JAX
+        switch = os.environ.get(NATIVE_LOOPS_SWITCH) or ("on" if is_tested else "off")
         checks.choice(f"value of {NATIVE_LOOPS_SWITCH}", switch, ("on", "off"))
         return cls.NATIVE_CPU if switch == "on" else cls.PLAIN_CPU
 

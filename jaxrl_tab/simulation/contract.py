@@ -135,11 +135,12 @@ class _Trial:
         solve = Reference.of if self.agent.is_told_solution else Reference.blank  # Nothing here reads the regret.
         reference = solve(mdp, self.schedule(_STEPS))
         edited = as_edited(self.agent, mdp, schedule, methods)  # It traces the agent, so it is made only once.
+        with jax.enable_x64(True):
+            setup = reference.setup(self.agent, mdp, sampler.build(mdp), schedule, None, methods)
+        words = np.random.default_rng(0).integers(2**32, size=(self.seeds, 3, 2), dtype=np.uint32)
         for stop in stops:
+            stop += -stop % (self.horizon or 1)  # Whole episodes.
             with jax.enable_x64(True), edited:
-                stop += -stop % (self.horizon or 1)  # Whole episodes.
-                setup = reference.setup(self.agent, mdp, sampler.build(mdp), schedule, None, methods)
-                words = np.random.default_rng(0).integers(2**32, size=(self.seeds, 3, 2), dtype=np.uint32)
                 ending = _many_runs(setup, words, stop) if batch else _one_run(setup, words[0], stop)
             yield _checked(ending)
 
